@@ -1,0 +1,1 @@
+"""Metrics, the lockstep runner and its report."""

@@ -1,0 +1,65 @@
+"""Results as tables: for a terminal, and as a self-contained page."""
+
+import html
+from typing import Any
+
+from tabulate import tabulate
+
+COLUMNS = {
+    "mae_mm": ("MAE mm", ".1f"),
+    "rmse_mm": ("RMSE mm", ".1f"),
+    "abs_rel": ("AbsRel", ".4f"),
+    "delta1": ("delta1", ".4f"),
+    "coverage_90": ("in 90% bound", ".1%"),
+    "predict_ms": ("predict ms", ".1f"),
+    "learn_ms": ("learn ms", ".1f"),
+    "learn_fraction": ("frames learnt", ".0%"),
+    "published": ("reference covered", ".1%"),
+    "answered": ("frames answered", ".0%"),
+    "median_latency_ms": ("median latency ms", ".0f"),
+}
+STYLE = """body { font: 15px system-ui, sans-serif; margin: 2em }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .35em .8em; border-bottom: 1px solid #ccc }"""
+
+
+def means_table(runs: list[dict[str, Any]], form: str = "simple") -> str:
+    keys = [key for key in COLUMNS if any(key in run["mean"] for run in runs)]
+    rows = [[run["method"], *(run["mean"].get(key) for key in keys)] for run in runs]
+    titles, formats = zip(("method", ""), *(COLUMNS[key] for key in keys), strict=True)
+    return tabulate(rows, titles, form, floatfmt=formats, missingval="-")
+
+
+def segments_table(runs: list[dict[str, Any]], form: str = "simple") -> str:
+    """Return MAE by segment, one column a method."""
+    rows: dict[tuple[int, str], dict[str, Any]] = {}
+    for run in runs:
+        for segment in run["segments"]:
+            row = rows.setdefault(
+                (segment["round"], segment["name"]),
+                {"segment": segment["name"], "round": segment["round"]},
+            )
+            row[f"{run['method']} MAE mm"] = segment.get("mae_mm")
+    return tabulate(
+        rows.values(), "keys", form, floatfmt=".1f", missingval="-", disable_numparse=[0]
+    )
+
+
+def report_page(results: dict[str, Any]) -> str:
+    low_m, high_m = results["depth_range_m"]
+    weather = ", ".join(results["simulated_weather"])
+    software = ", ".join(f"{name} {version}" for name, version in results["software"].items())
+    title = html.escape(f"Depth completion on {results['source']}")
+    method = html.escape(
+        f"Each frame is scored before it is learnt from, against {results['reference']} "
+        f"from {low_m:g} to {high_m:g} m. "
+        + (f"The weather is simulated: {weather}. " if weather else "")
+        + f"{results['hardware']}; {software}."
+    )
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><title>{title}</title><style>{STYLE}</style>
+<h1>{title}</h1><p>{method}</p>
+<h2>Means</h2>{means_table(results["runs"], "html")}
+<h2>Segments</h2>{segments_table(results["runs"], "html")}
+</html>
+"""

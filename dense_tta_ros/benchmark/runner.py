@@ -1,0 +1,115 @@
+"""Lockstep runs: every frame is scored, and only then learnt from."""
+
+import platform
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from dense_tta_ros import __version__
+from dense_tta_ros.benchmark.metrics import Scoreboard, depth_errors
+from dense_tta_ros.benchmark.reference import with_reference
+from dense_tta_ros.data.readers import read_samples
+from dense_tta_ros.data.source import Source
+from dense_tta_ros.data.weather import WEATHERS, weather_frame
+from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.frame import Sample
+from dense_tta_ros.settings import Settings
+
+RESULTS_VERSION = 1
+WARM_UP_FRAMES = 2
+CLEAR = "clear"
+
+
+def benchmark(
+    source: Source,
+    methods: Sequence[Settings],
+    range_m: tuple[float, float],
+    rounds: int = 1,
+    weathers: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Run the methods side by side on one stream, and return what results.json holds."""
+    if unknown := set(weathers) - {CLEAR, *WEATHERS}:
+        raise InputError(
+            f"unknown weather {min(unknown)!r}: choose from {', '.join([CLEAR, *WEATHERS])}"
+        )
+    runs = [(settings, Engine(settings), Scoreboard()) for settings in methods]
+    stream = _stream(with_reference(source, methods[0].sensors), methods[0], rounds, weathers)
+    total = source.frames * rounds * max(1, len(weathers))
+    for index, (round_number, sample) in enumerate(
+        tqdm(stream, source.name, total, unit="frame", disable=None)
+    ):
+        for _, engine, board in runs:
+            board.add(
+                round_number,
+                sample.segment,
+                _step(engine, sample, range_m, index >= min(WARM_UP_FRAMES, total - 1)),
+            )
+
+    results = [
+        {
+            "method": settings.method,
+            **board.summary(),
+            "device": str(engine.device),
+            "precision": engine.precision,
+            "settings": settings.model_dump(),
+        }
+        for settings, engine, board in runs
+    ]
+    if "mae_mm" not in results[0]["mean"]:
+        raise InputError(
+            f"{source.name} has no reference point between {range_m[0]} and {range_m[1]} m"
+        )
+    processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    return {
+        "version": RESULTS_VERSION,
+        "source": source.name,
+        "reference": "ground truth" if source.has_truth else "hidden range data",
+        "simulated_weather": list(weathers),
+        "depth_range_m": list(range_m),
+        "software": {
+            "dense_tta_ros": __version__,
+            "torch": torch.__version__,
+            "python": platform.python_version(),
+        },
+        "hardware": f"{processor}, {torch.get_num_threads()} threads",
+        "runs": results,
+    }
+
+
+def _stream(
+    source: Source, settings: Settings, rounds: int, weathers: Sequence[str]
+) -> Iterator[tuple[int, Sample]]:
+    for round_number in range(1, rounds + 1):
+        for weather in weathers or [""]:
+            for index, sample in enumerate(read_samples(source, settings.sensors)):
+                frame = sample.frame
+                if weather in WEATHERS:
+                    frame = weather_frame(
+                        weather, frame, np.random.default_rng([index, *weather.encode()])
+                    )
+                yield round_number, replace(sample, frame=frame, segment=weather or sample.segment)
+
+
+def _step(
+    engine: Engine, sample: Sample, range_m: tuple[float, float], timed: bool
+) -> dict[str, float]:
+    start = time.perf_counter()
+    prediction = engine.predict(sample.frame)
+    answered = time.perf_counter()
+    figures = {"learn_fraction": float(engine.learn(sample.frame))}
+    if timed:
+        figures |= {
+            "predict_ms": 1000 * (answered - start),
+            "learn_ms": 1000 * (time.perf_counter() - answered),
+        }
+    if sample.truth_m is not None:
+        figures |= depth_errors(
+            prediction.depth_m, prediction.uncertainty_m, sample.truth_m, range_m
+        )
+    return figures

@@ -1,0 +1,118 @@
+"""Arguments of `dense-tta`. A command's module is imported when it runs, so help is quick."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from dense_tta_ros import __version__
+from dense_tta_ros.errors import InputError
+
+SOURCE_HELP = "a bag, a KITTI raw drive, a plain folder, or the word 'simulated'"
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not {text!r}")
+    return key.strip(), value.strip()
+
+
+def _names(text: str) -> list[str]:
+    return list(dict.fromkeys(name.strip() for name in text.split(",") if name.strip()))
+
+
+def _count(text: str) -> int:
+    if not text.isdigit():
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r}")
+    return int(text)
+
+
+def _positive(text: str) -> int:
+    if not _count(text):
+        raise argparse.ArgumentTypeError("expected at least 1")
+    return int(text)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("dense-tta", description="Dense depth that adapts online.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose)
+
+    demo = command("demo", "replay a drive through the real ROS 2 nodes, frozen and adapting")
+    demo.add_argument("source", type=Path, nargs="?", default=Path("simulated"), help=SOURCE_HELP)
+    demo.add_argument("--out", type=Path, default=Path("demo-output"), help="default: %(default)s")
+    demo.add_argument(
+        "--frames",
+        type=_positive,
+        default=300,
+        help="play at most this many (default: %(default)s)",
+    )
+
+    bench = command("bench", "score methods on a recording, in lockstep")
+    bench.add_argument("source", type=Path, help=SOURCE_HELP)
+    bench.add_argument("--task", default="completion", help="default: %(default)s")
+    bench.add_argument(
+        "--method", type=_names, default="frozen,capr", metavar="A,B", help="default: %(default)s"
+    )
+    bench.add_argument(
+        "--out", type=Path, required=True, help="folder for results.json and report.html"
+    )
+    bench.add_argument(
+        "--rounds", type=_positive, default=1, help="passes, with no reset between them"
+    )
+    bench.add_argument(
+        "--weather", type=_names, default=[], metavar="A,B", help="of clear, fog, night, rain, snow"
+    )
+
+    convert = command("convert", "write a recording as a rosbag2")
+    convert.add_argument("source", type=Path, help=SOURCE_HELP)
+    convert.add_argument("--out", type=Path, required=True, help="the new bag's folder")
+
+    train = command("train", "train a completion model on recordings and simulated scenes")
+    prepare = command("prepare", "fit CAPR's proxy and gate to a trained model")
+    for each, steps, scenes in ((train, 16_000, 1200), (prepare, 1000, 200)):
+        each.add_argument("sources", type=Path, nargs="*", help="recordings, or folders of them")
+        each.add_argument("--out", type=Path, required=True, help="the new .safetensors file")
+        each.add_argument("--steps", type=_positive, default=steps, help="default: %(default)s")
+        each.add_argument(
+            "--scenes", type=_count, default=scenes, help="simulated scenes (default: %(default)s)"
+        )
+    train.add_argument(
+        "--model", default="", help="go on from this file, or 'packaged' (default: from scratch)"
+    )
+
+    for each in (demo, bench, prepare):
+        each.add_argument("--model", default="", help="a model file (default: the packaged model)")
+    for each in (demo, bench):
+        each.add_argument(
+            "--depth-range", type=float, nargs=2, default=(0.2, 80.0), metavar=("MIN", "MAX"),
+            help="metres that are scored (default: 0.2 80)",
+        )  # fmt: skip
+    repeatable: dict[str, Any] = {"type": _assignment, "action": "append", "default": []}
+    for each in (demo, bench, train, prepare):
+        each.add_argument(
+            "--set", metavar="KEY=VALUE", help="a setting, see docs/settings.md", **repeatable
+        )
+    for each in commands.choices.values():
+        each.add_argument(
+            "--topic", metavar="INPUT=NAME", help="which of a bag's topics to use", **repeatable
+        )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = build_parser().parse_args(arguments)
+    try:
+        importlib.import_module(f"dense_tta_ros.cli.{options.command}").run(options)
+    except (InputError, OSError) as error:
+        print(f"dense-tta: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""Data set readers, bags, simulated weather and simulated scenes."""

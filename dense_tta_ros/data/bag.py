@@ -1,0 +1,130 @@
+"""Reading and writing rosbag2."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rosbags.highlevel import AnyReader, AnyReaderError
+from rosbags.interfaces import (
+    Qos,
+    QosDurability,
+    QosHistory,
+    QosLiveliness,
+    QosReliability,
+    QosTime,
+    TopicInfo,
+)
+from rosbags.rosbag2 import Writer
+
+from dense_tta_ros.data.source import RangeInput, Source
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.sensors.images import METRES_PER_UNIT
+from dense_tta_ros.sensors.messages import TOPICS, TYPESTORE, Message, serialize
+
+# SQLite at version 8 is the newest form that Humble plays: it cannot parse version 9's QoS.
+BAG_VERSION = 8
+_NEVER = QosTime(0, 0)
+LATCHED = Qos(
+    QosHistory.KEEP_LAST, 1, QosReliability.RELIABLE, QosDurability.TRANSIENT_LOCAL,
+    _NEVER, _NEVER, QosLiveliness.AUTOMATIC, _NEVER, avoid_ros_namespace_conventions=False,
+)  # fmt: skip
+
+
+def is_bag(path: Path) -> bool:
+    return (path / "metadata.yaml").is_file() or path.suffix in (".mcap", ".db3")
+
+
+def write_bag(messages: Iterable[Message], path: Path) -> None:
+    """Write a new bag. It appears under its name only once it is whole."""
+    if path.exists():
+        raise InputError(f"{path} exists already, and is left as it is")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as scratch:
+        draft = Path(scratch, path.name)
+        with Writer(draft, version=BAG_VERSION) as writer:  # type: ignore[arg-type]
+            connections = {}
+            for topic, time_ns, content in messages:
+                if topic not in connections:
+                    qos = [LATCHED] if topic == "tf_static" else []
+                    connections[topic] = writer.add_connection(
+                        f"/{topic}", TOPICS[topic], typestore=TYPESTORE, offered_qos_profiles=qos
+                    )
+                writer.write(connections[topic], time_ns, serialize(content))
+        draft.rename(path)
+
+
+def open_bag(path: Path, chosen: Mapping[str, str]) -> Source:
+    """Open a bag. `chosen` names the bag's topic for any input that it has several of."""
+    with _reader(path) as reader:
+        names = _find_topics(reader, chosen)
+        ranges: RangeInput = "points" if "points" in names else "sparse_depth"
+        frames = min(reader.topics[names[topic]].msgcount for topic in ("image", ranges))
+    topics = {name: topic for topic, name in names.items()}
+
+    def messages() -> Iterator[Message]:
+        with _reader(path) as reader:
+            wanted = [connection for connection in reader.connections if connection.topic in topics]
+            for connection, time_ns, raw in reader.messages(wanted):
+                yield Message(
+                    topics[connection.topic], time_ns, reader.deserialize(raw, connection.msgtype)
+                )
+
+    return Source(
+        path.resolve().stem, messages, frames, ranges, "ground_truth" in names, names["image"]
+    )
+
+
+@contextmanager
+def _reader(path: Path) -> Iterator[AnyReader]:
+    try:
+        with AnyReader([path], default_typestore=TYPESTORE) as reader:
+            yield reader
+    except AnyReaderError as error:
+        raise InputError(f"{path} is not a readable bag: {error}") from None
+
+
+def _find_topics(reader: AnyReader, chosen: Mapping[str, str]) -> dict[str, str]:
+    """Map our topics to the bag's: by choice, else by name, else as the only one that fits."""
+    held = {name: info for name, info in reader.topics.items() if info.msgcount}
+    listing = ", ".join(f"{name} ({info.msgtype})" for name, info in held.items()) or "nothing"
+    names = {topic: f"/{topic}" for topic in TOPICS if f"/{topic}" in held}
+    names |= {topic: "/" + name.lstrip("/") for topic, name in chosen.items()}
+    for topic, name in names.items():
+        if topic not in TOPICS or name not in held or held[name].msgtype != TOPICS[topic]:
+            raise InputError(f"{name} cannot serve as {topic!r}; the bag holds {listing}")
+
+    for topic in ("image", "camera_info", "points", "sparse_depth"):
+        if topic in names or (
+            topic in ("points", "sparse_depth") and names.keys() & {"points", "sparse_depth"}
+        ):
+            continue
+        fitting = [
+            name
+            for name, info in held.items()
+            if name not in names.values() and _fits(reader, info, topic)
+        ]
+        if topic == "camera_info":
+            beside_image = names["image"].rpartition("/")[0] + "/camera_info"
+            fitting = [beside_image] if beside_image in fitting else fitting
+        if len(fitting) > 1:
+            raise InputError(f"choose one of {', '.join(fitting)} with --topic {topic}=NAME")
+        if fitting:
+            names[topic] = fitting[0]
+        elif topic != "points":
+            wanted = "points or sparse_depth" if topic == "sparse_depth" else topic
+            raise InputError(f"the bag has no topic for {wanted}; it holds {listing}")
+    if names.keys() >= {"points", "sparse_depth"}:
+        del names["points" if "sparse_depth" in chosen else "sparse_depth"]
+    return names
+
+
+def _fits(reader: AnyReader, info: TopicInfo, topic: str) -> bool:
+    if info.msgtype != TOPICS[topic]:
+        return False
+    if topic not in ("image", "sparse_depth"):
+        return True
+    connection, _, raw = next(reader.messages(info.connections))
+    first: Any = reader.deserialize(raw, connection.msgtype)
+    return (first.encoding in METRES_PER_UNIT) == (topic == "sparse_depth")

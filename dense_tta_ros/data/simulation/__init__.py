@@ -1,0 +1,1 @@
+"""A small ray caster, and the streets and rooms that it draws."""

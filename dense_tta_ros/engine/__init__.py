@@ -1,0 +1,1 @@
+"""Predict and learn: in lockstep for benchmarks, in threads for a robot."""

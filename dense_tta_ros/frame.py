@@ -1,0 +1,64 @@
+"""Frame and Prediction: what every part speaks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One camera image and the range measurements that belong to it.
+
+    Attributes:
+        image: (H, W, 3) uint8 RGB.
+        sparse_depth_m: (H, W) float32 depth along the optical axis, 0 where there is none.
+        intrinsics: (3, 3) pinhole matrix of `image`.
+    """
+
+    image: np.ndarray
+    sparse_depth_m: np.ndarray
+    intrinsics: np.ndarray
+    stamp_ns: int = 0
+    frame_id: str = "camera"
+
+    @property
+    def focal_px(self) -> float:
+        return float(self.intrinsics[1, 1])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A frame with what training and scoring may know about it, and a method may not.
+
+    Attributes:
+        truth_m: (H, W) float32 reference depth, 0 where there is none.
+        segment: the name of the stretch of the stream that the frame belongs to.
+    """
+
+    frame: Frame
+    truth_m: np.ndarray | None = None
+    segment: str = ""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A method's answer to one frame.
+
+    Attributes:
+        depth_m: (H, W) float32, finite everywhere: the best guess, supported or not.
+        uncertainty_m: (H, W) float32 bound that the error should stay within 90% of the time.
+        supported: (H, W) bool, False where no measurement backs the guess.
+    """
+
+    depth_m: np.ndarray
+    uncertainty_m: np.ndarray
+    supported: np.ndarray
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...]) -> "Prediction":
+        """Return the answer to a frame with no measurements."""
+        return cls(np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.zeros(shape, bool))
+
+    def masked(self, values: np.ndarray) -> np.ndarray:
+        """Return `values` as they are published: NaN where unsupported (REP 117)."""
+        return np.where(self.supported, values, np.float32(np.nan))

@@ -1,0 +1,65 @@
+"""Losses on a model's estimate. Targets are (B, 1, H, W) metres, 0 where there is none."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dense_tta_ros.models.contract import Estimate
+
+MAX_TARGET_M = 80.0  # farther returns are few, and their errors in metres would dominate
+FAR_EMPHASIS = 0.7  # 0 weighs relative error and 1 weighs metres
+SQUARED_WEIGHT = 0.5
+# Free space where there is an obstacle is worse than the reverse, so doubt at an edge goes to
+# the nearer surface. The margin keeps noise on smooth surfaces from causing a bias.
+MISSED_OBSTACLE_WEIGHT, MISSED_OBSTACLE_MARGIN = 1.0, 0.03
+ERROR_FLOOR = 1e-3
+UNCERTAINTY_WEIGHT = 0.1
+
+
+def resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+    return F.interpolate(maps, size[-2:], mode="bilinear")
+
+
+def supervised_loss(estimate: Estimate, target_m: Tensor) -> Tensor:
+    """Return the scale-free depth error of each of the B items, with a term for its uncertainty."""
+    item, _, row, column = torch.nonzero((target_m > 0) & (target_m <= MAX_TARGET_M), as_tuple=True)
+    height, width = target_m.shape[2:]
+    pixel = (item * height + row) * width + column
+    counts = torch.bincount(item, minlength=len(target_m)).clamp(min=1)
+
+    def at_targets(maps: Tensor) -> Tensor:
+        return resized(maps, (height, width)).view(-1).index_select(0, pixel)
+
+    def item_mean(values: Tensor) -> Tensor:
+        return values.new_zeros(len(counts)).index_add(0, item, values) / counts
+
+    truth_m, inverse = target_m.view(-1)[pixel], at_targets(estimate.inverse_depth)
+    too_far = -torch.log(inverse * truth_m)
+    error = too_far.abs()
+    cost = error + MISSED_OBSTACLE_WEIGHT * torch.relu(too_far - MISSED_OBSTACLE_MARGIN)
+    # The geometric mean makes a miss cost the same in either direction.
+    distance_m = torch.sqrt(truth_m / inverse.detach())
+    weighted = cost * (distance_m / item_mean(truth_m)[item]) ** FAR_EMPHASIS
+    log_error = at_targets(estimate.log_error)
+    laplace = (error.detach() + ERROR_FLOOR) * torch.exp(-log_error) + log_error
+    loss = item_mean(weighted * (1 + SQUARED_WEIGHT * error))
+    # Only the gradient of the Laplace term is added, so the value stays an error.
+    return loss + UNCERTAINTY_WEIGHT * loss.detach() * item_mean(laplace - laplace.detach())
+
+
+def sparse_depth_loss(depth_m: Tensor, sparse_depth_m: Tensor) -> Tensor:
+    """Return the mean absolute error, in metres, at the input's own points."""
+    measured = sparse_depth_m > 0
+    return ((depth_m - sparse_depth_m).abs() * measured).sum() / measured.sum()
+
+
+def smoothness_loss(depth_m: Tensor, image: Tensor) -> Tensor:
+    """Return the mean depth gradient, forgiven at image edges, which count in 0-255 levels."""
+    along_x, along_y = (
+        (
+            depth_m.diff(dim=axis).abs()
+            * torch.exp(-255 * image.diff(dim=axis).abs().mean(1, keepdim=True))
+        ).mean()
+        for axis in (3, 2)
+    )
+    return along_x + along_y

@@ -1,0 +1,113 @@
+"""adapt_node: callbacks pair messages, and the engine's threads do the rest."""
+
+import re
+import time
+from functools import partial
+from typing import Any
+
+from rclpy.qos import qos_profile_sensor_data
+from rclpy.qos_overriding_options import QoSOverridingOptions
+
+from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.engine.live import LiveEngine
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.frame import Frame, Prediction
+from dense_tta_ros.ros.base import LATCHED, SchemaNode, message_type, topic_name
+from dense_tta_ros.ros.outputs import DepthOutputs
+from dense_tta_ros.sensors.assembler import Assembler, Capture
+from dense_tta_ros.settings import load_settings
+
+THROTTLE_S = 5.0
+MAX_KINDS_OF_ERROR = 100
+SILENCE_CHECK_S = 2.0
+SILENCE_REPEAT_S = 30.0
+
+
+class AdaptNode(SchemaNode):
+    def __init__(self) -> None:
+        super().__init__("adapt_node")
+        self._settings = settings = load_settings(self.given_parameters())
+        self.declare_settings(settings)
+        needs_tf = settings.range_input == "points" and not settings.sensors.extrinsics
+        if needs_tf and message_type("tf") is None:
+            raise InputError(
+                "tf2_msgs is not installed, so TF cannot be read: set sensors.extrinsics"
+            )
+        engine = Engine(settings)
+        self._outputs = DepthOutputs(self)
+        self._assembler = Assembler(settings.sensors, self.resolve_topic_name("image"))
+        self._logged_at: dict[str, float] = {}
+        self._paired = 0
+
+        overrides = QoSOverridingOptions.with_default_policies()
+        inputs = ("image", "camera_info", settings.range_input)
+        for topic in inputs:
+            receive = partial(self._receive, topic)
+            self.create_subscription(
+                message_type(topic),
+                topic,
+                receive,
+                qos_profile_sensor_data,
+                qos_overriding_options=overrides,
+            )
+        for topic, qos in (("tf", 100), ("tf_static", LATCHED)) if needs_tf else ():
+            self.create_subscription(
+                message_type(topic), topic_name(topic), partial(self._receive, topic), qos
+            )
+        self.create_timer(SILENCE_CHECK_S, self._explain_silence)
+        self._live = LiveEngine(engine, settings.learn_share, self._answer, self._drop)
+        self.get_logger().info(
+            f"{settings.method} on {engine.device} in {engine.precision}, listening to "
+            + ", ".join(map(self.resolve_topic_name, inputs))
+        )
+
+    def close(self) -> None:
+        self._live.close()
+        self.get_logger().info(
+            f"answered {self._live.answered} frames and learnt from {self._live.learned}"
+        )
+
+    def _receive(self, topic: str, message: Any) -> None:
+        self._assembler.add(topic, message)
+        try:
+            while capture := self._assembler.take():
+                self._live.submit(capture)
+                self._paired += 1
+        except InputError as error:
+            self._paired += 1
+            self._drop(error)
+
+    def _answer(self, capture: Capture, frame: Frame, prediction: Prediction) -> None:
+        self._outputs.publish(capture, frame, prediction)
+        if not prediction.supported.any():
+            self._log_error(
+                f"no point from frame {capture.ranges.header.frame_id!r} falls in the view of "
+                f"{frame.frame_id!r}, so the depth is all NaN: check the transform, and that "
+                "the image's frame is optical (z forward)"
+            )
+
+    def _drop(self, error: Exception) -> None:
+        self._log_error(
+            f"dropped a frame: {error if isinstance(error, InputError) else repr(error)}"
+        )
+
+    def _explain_silence(self) -> None:
+        if not self._paired:
+            reason = self._assembler.explain_silence(self._settings.range_input)
+            if self._due(reason, SILENCE_REPEAT_S):
+                self.get_logger().warning(f"no output: {reason}")
+        self._paired = 0
+
+    def _log_error(self, text: str) -> None:
+        if self._due(text, THROTTLE_S):
+            self.get_logger().error(text)
+
+    def _due(self, text: str, period_s: float) -> bool:
+        """Throttle each kind of message by itself, so that one fault cannot hide another."""
+        kind, now = re.sub(r"'[^']*'|[-+\d.]+", "", text), time.monotonic()
+        if now - self._logged_at.get(kind, -period_s) < period_s:
+            return False
+        if len(self._logged_at) >= MAX_KINDS_OF_ERROR:
+            self._logged_at.clear()
+        self._logged_at[kind] = now
+        return True

@@ -1,0 +1,68 @@
+"""What the nodes share: parameters from a schema, and message types by topic."""
+
+import importlib
+import sys
+from typing import Any
+
+from pydantic import BaseModel
+from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+
+from dense_tta_ros.sensors.messages import TOPICS
+from dense_tta_ros.settings import bounds, describe
+
+LATCHED = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+RCLPY_PARAMETERS = ("use_sim_time", "start_type_description_service", "qos_overrides")
+OUTPUT_PREFIX = "dense_tta/depth/"
+
+
+def message_type(topic: str) -> Any:
+    """Return the rclpy class of one of `TOPICS`, or None if its package is not installed."""
+    package, _, name = TOPICS[topic].split("/")
+    try:
+        return getattr(importlib.import_module(f"{package}.msg"), name)
+    except ModuleNotFoundError:
+        return None
+
+
+def topic_name(topic: str) -> str:
+    """TF is global, and the rest follow the node's namespace."""
+    return f"/{topic}" if topic.startswith("tf") else topic
+
+
+class SchemaNode(Node):
+    """A node whose parameters are checked by a schema, so that a misspelt one is an error."""
+
+    finished = False
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, automatically_declare_parameters_from_overrides=True)
+
+    def given_parameters(self) -> dict[str, Any]:
+        given = self.get_parameters_by_prefix("")
+        return {
+            key: each.value for key, each in given.items() if not key.startswith(RCLPY_PARAMETERS)
+        }
+
+    def declare_settings(self, settings: BaseModel) -> None:
+        """Show the values in force to `ros2 param`, with their descriptions and ranges."""
+        for key, value, field in describe(settings):
+            descriptor = ParameterDescriptor(description=field.description, read_only=True)
+            limits = bounds(field)
+            low, high = limits.get("ge"), limits.get("le", limits.get("lt"))
+            if low is not None and isinstance(value, float):
+                to_value = sys.float_info.max if high is None else float(high)
+                descriptor.floating_point_range = [
+                    FloatingPointRange(from_value=float(low), to_value=to_value)
+                ]
+            elif low is not None and high is not None:
+                descriptor.integer_range = [
+                    IntegerRange(from_value=int(low), to_value=int(high), step=1)
+                ]
+            if self.has_parameter(key):
+                self.undeclare_parameter(key)
+            self.declare_parameter(key, value, descriptor, ignore_override=True)
+
+    def close(self) -> None:
+        """Finish the node's work before it is destroyed."""

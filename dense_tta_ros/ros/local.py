@@ -1,0 +1,62 @@
+"""Nodes as child processes, on a DDS domain of their own that stays on this host."""
+
+import os
+import signal
+import subprocess
+from typing import IO
+
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.ros.plan import NodeSpec
+
+OUTWARD_VARIABLES = ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER")
+DOMAIN_IDS = range(40, 101)
+STOP_TIMEOUT_S = 60
+
+
+def local_environment() -> dict[str, str]:
+    environment = {
+        name: value for name, value in os.environ.items() if name not in OUTWARD_VARIABLES
+    }
+    environment["ROS_DOMAIN_ID"] = str(DOMAIN_IDS[os.getpid() % len(DOMAIN_IDS)])
+    environment["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    if environment.get("ROS_DISTRO") == "humble":
+        environment["ROS_LOCALHOST_ONLY"] = "1"
+    return environment
+
+
+class LocalGraph:
+    """Stops its nodes on leaving the `with` block, as Ctrl-C would."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[subprocess.Popen[bytes], str] = {}
+
+    def start(self, node: NodeSpec, log: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
+        process = subprocess.Popen(node.command(), env=local_environment(), stdout=log, stderr=log)
+        self._nodes[process] = node.executable
+        return process
+
+    def wait(self, awaited: subprocess.Popen[bytes]) -> None:
+        """Wait for one node to end. It is an error if any fails meanwhile."""
+        ended = False
+        while not ended:
+            try:
+                awaited.wait(0.2)
+                ended = True
+            except subprocess.TimeoutExpired:
+                pass
+            for process, executable in self._nodes.items():
+                if process.poll():
+                    raise InputError(f"{executable} stopped with status {process.returncode}")
+
+    def __enter__(self) -> "LocalGraph":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self._nodes:
+            process.send_signal(signal.SIGINT)
+        for process in self._nodes:
+            try:
+                process.wait(STOP_TIMEOUT_S)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()

@@ -1,0 +1,70 @@
+"""The life of a node's process. Nothing heavy is imported until Ctrl-C can be taken quietly."""
+
+import importlib.metadata
+import os
+import signal
+import sys
+import threading
+from functools import partial
+from pathlib import Path
+
+from dense_tta_ros.errors import InputError
+
+NODES = {"adapt_node": "AdaptNode", "replay_node": "ReplayNode", "score_node": "ScoreNode"}
+PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
+KILTED_RCLPY = 9  # from here on, Fast DDS wants the second name
+
+
+def use_large_message_profile() -> None:
+    """Point Fast DDS at our profile, unless the user has one."""
+    if not any(name in os.environ for name in PROFILE_VARIABLES):
+        renamed = int(importlib.metadata.version("rclpy").split(".")[0]) >= KILTED_RCLPY
+        os.environ[PROFILE_VARIABLES[renamed]] = str(Path(__file__).with_name("fastdds.xml"))
+
+
+def run(executable: str) -> int:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    try:
+        use_large_message_profile()
+        _spin(executable, stop)
+    except ModuleNotFoundError as error:
+        problem = (
+            f"{sys.executable} cannot import {error.name}: "
+            "install it there, or build the workspace with a Python that has it"
+        )
+    except (InputError, OSError) as error:
+        problem = str(error)
+    else:
+        return 0
+    print(f"{executable}: {problem}", file=sys.stderr)
+    return 2
+
+
+def _spin(executable: str, stop: threading.Event) -> None:
+    import rclpy
+    from rclpy.executors import SingleThreadedExecutor
+    from rclpy.signals import SignalHandlerOptions
+
+    try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except Exception as error:  # rclpy's own types for bad arguments are private
+        raise InputError(" ".join(str(error).split())) from None
+    try:
+        node = getattr(
+            importlib.import_module(f"dense_tta_ros.ros.{executable}"), NODES[executable]
+        )()
+        try:
+            executor = SingleThreadedExecutor()
+            executor.add_node(node)
+            while not (stop.is_set() or node.finished):
+                executor.spin_once(timeout_sec=0.2)
+        finally:
+            node.close()
+            node.destroy_node()
+    finally:
+        rclpy.shutdown()
+
+
+adapt_node, replay_node, score_node = (partial(run, executable) for executable in NODES)

@@ -1,0 +1,117 @@
+"""Messages in, frames out: the one path shared by the node, bags and data sets."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.frame import Frame
+from dense_tta_ros.sensors.camera import Camera, decode_camera
+from dense_tta_ros.sensors.clouds import decode_cloud
+from dense_tta_ros.sensors.images import decode_colour, decode_depth
+from dense_tta_ros.sensors.messages import stamp_ns
+from dense_tta_ros.sensors.pairing import Pairer
+from dense_tta_ros.sensors.projection import transform_points
+from dense_tta_ros.sensors.transforms import TransformTree, pose_matrix
+from dense_tta_ros.settings import SensorSettings
+
+
+@dataclass(frozen=True)
+class Capture:
+    """The undecoded messages of one frame.
+
+    Attributes:
+        ranges: a cloud, or a depth image.
+        extrinsics: the 4x4 matrix from a cloud's frame to the image's; None for a depth image.
+    """
+
+    image: Any
+    camera_info: Any
+    ranges: Any
+    camera: Camera
+    extrinsics: np.ndarray | None
+
+    def decode(self) -> Frame:
+        image = decode_colour(self.image)
+        if self.extrinsics is not None:
+            sparse_m = self.project(decode_cloud(self.ranges)[0])
+        elif (self.ranges.height, self.ranges.width) == self.camera.shape:
+            sparse_m = decode_depth(self.ranges)
+        else:
+            raise InputError(
+                f"sparse_depth is {self.ranges.width}x{self.ranges.height} but the image is "
+                f"{self.image.width}x{self.image.height}: it must be registered to the image"
+            )
+        return Frame(
+            image,
+            sparse_m,
+            self.camera.intrinsics,
+            stamp_ns(self.image),
+            self.image.header.frame_id,
+        )
+
+    def project(self, points_m: np.ndarray) -> np.ndarray:
+        """Draw (N, 3) points of the cloud's frame as a depth image."""
+        assert self.extrinsics is not None
+        return self.camera.project(transform_points(self.extrinsics, points_m))
+
+
+class Assembler:
+    """Pairs messages. Nothing is decoded here, so it is cheap enough for a ROS callback."""
+
+    def __init__(self, settings: SensorSettings, image_topic: str = "image") -> None:
+        self._settings = settings
+        geometry = settings.image_geometry
+        self._rectified = geometry == "rectified" or (geometry == "auto" and "rect" in image_topic)
+        pose = [float(word) for word in settings.extrinsics.split()]
+        self._extrinsics = pose_matrix(pose) if pose else None
+        self._pairer = Pairer(round(settings.max_skew_s * 1e9))
+        self._transforms = TransformTree()
+        self._camera_info: Any = None
+        self._pairs: list[tuple[Any, Any]] = []
+        self._received: Counter[str] = Counter()
+
+    def add(self, topic: str, message: Any) -> None:
+        self._received[topic] += 1
+        if topic == "camera_info":
+            self._camera_info = message
+        elif topic in ("tf", "tf_static"):
+            self._transforms.add(message, static=topic == "tf_static")
+        elif topic == "image":
+            self._pairs += self._pairer.add(0, stamp_ns(message), message)
+        elif topic in ("points", "sparse_depth"):
+            offset_ns = round(self._settings.range_offset_s * 1e9)
+            self._pairs += self._pairer.add(1, stamp_ns(message) + offset_ns, message)
+        if self._camera_info is None:
+            del self._pairs[:-1]
+
+    def flush(self) -> None:
+        self._pairs += self._pairer.flush()
+
+    def take(self) -> Capture | None:
+        """Return the oldest complete capture. One that raises `InputError` is dropped."""
+        if not self._pairs or self._camera_info is None:
+            return None
+        image, ranges = self._pairs.pop(0)
+        camera = decode_camera(self._camera_info, (image.height, image.width), self._rectified)
+        extrinsics = self._extrinsics if hasattr(ranges, "fields") else None
+        if hasattr(ranges, "fields") and extrinsics is None:
+            extrinsics = self._transforms.lookup(
+                image.header.frame_id, ranges.header.frame_id, stamp_ns(image)
+            )
+        return Capture(image, self._camera_info, ranges, camera, extrinsics)
+
+    def explain_silence(self, range_topic: str) -> str:
+        """Say why no capture has come out."""
+        if missing := [
+            topic for topic in ("image", "camera_info", range_topic) if not self._received[topic]
+        ]:
+            return f"nothing has arrived on {', '.join(missing)}"
+        offset_s = (self._pairer.offset_ns or 0) / 1e9
+        return (
+            f"no image and {range_topic} are stamped within {self._settings.max_skew_s} s of each "
+            f"other: the latest image is {offset_s:+.3f} s from the latest {range_topic} "
+            "(see sensors.range_offset_s)"
+        )

@@ -1,0 +1,45 @@
+"""sensor_msgs/PointCloud2 to arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from dense_tta_ros.errors import InputError
+
+DATATYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8"], start=1))
+MAX_RANGE_M = 1000.0
+
+
+def read_field(message: Any, name: str) -> np.ndarray:
+    """Return one field of every point as (N,), honouring offsets, padding and byte order."""
+    field = next((field for field in message.fields if field.name == name), None)
+    if field is None or field.datatype not in DATATYPES:
+        names = ", ".join(field.name for field in message.fields) or "none"
+        raise InputError(f"the cloud has no numeric field {name!r} (its fields: {names})")
+    dtype = np.dtype((">" if message.is_bigendian else "<") + DATATYPES[field.datatype])
+    height, width, point_step = message.height, message.width, message.point_step
+    if not height * width:
+        return np.zeros(0, dtype)
+    row_step = message.row_step if height > 1 else width * point_step
+    needed = (height - 1) * row_step + width * point_step
+    if (
+        field.offset + dtype.itemsize > point_step
+        or row_step < width * point_step
+        or len(message.data) < needed
+    ):
+        raise InputError(
+            f"a {width}x{height} cloud with point_step {point_step}, row_step {message.row_step} "
+            f"and {name!r} at offset {field.offset} does not fit its {len(message.data)} bytes"
+        )
+    return np.ndarray(
+        (height, width), dtype, message.data, field.offset, (row_step, point_step)
+    ).reshape(-1)
+
+
+def decode_cloud(message: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the (N, 3) float32 points that are real returns, and their indices in the cloud."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        xyz = np.stack([read_field(message, axis).astype(np.float32) for axis in "xyz"])
+        range_squared = (xyz * xyz).sum(0)
+    kept = np.flatnonzero((range_squared > 0) & (range_squared < MAX_RANGE_M**2))
+    return xyz.take(kept, axis=1).T, kept

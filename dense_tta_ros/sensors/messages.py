@@ -1,0 +1,111 @@
+"""Arrays to ROS messages, as `rosbags` objects: the same bytes go to a bag or a publisher."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from rosbags.typesys import Stores, get_typestore
+from scipy.spatial.transform import Rotation
+
+TYPESTORE = get_typestore(Stores.ROS2_HUMBLE)
+FLOAT32, UINT16 = 7, 4  # PointField's datatypes
+
+
+class Message(NamedTuple):
+    """A message on one of `TOPICS`, and when it is due."""
+
+    topic: str
+    time_ns: int
+    content: Any
+
+
+TOPICS = {
+    "image": "sensor_msgs/msg/Image",
+    "camera_info": "sensor_msgs/msg/CameraInfo",
+    "points": "sensor_msgs/msg/PointCloud2",
+    "sparse_depth": "sensor_msgs/msg/Image",
+    "ground_truth": "sensor_msgs/msg/Image",
+    "segment": "std_msgs/msg/String",
+    "tf": "tf2_msgs/msg/TFMessage",
+    "tf_static": "tf2_msgs/msg/TFMessage",
+}
+
+
+def _new(name: str, *fields: Any) -> Any:
+    package, kind = name.split("/")
+    return TYPESTORE.types[f"{package}/msg/{kind}"](*fields)
+
+
+def serialize(message: Any) -> bytes:
+    return bytes(TYPESTORE.serialize_cdr(message, message.__msgtype__))
+
+
+def stamp_ns(message: Any) -> int:
+    stamp = message.header.stamp
+    return int(stamp.sec) * 10**9 + int(stamp.nanosec)
+
+
+def header(time_ns: int, frame_id: str) -> Any:
+    return _new(
+        "std_msgs/Header", _new("builtin_interfaces/Time", *divmod(time_ns, 10**9)), frame_id
+    )
+
+
+def text_message(text: str) -> Any:
+    return _new("std_msgs/String", text)
+
+
+def image_message(pixels: np.ndarray, head: Any) -> Any:
+    """Wrap (H, W, 3) uint8 as rgb8, or (H, W) float32 as 32FC1."""
+    encoding = "rgb8" if pixels.ndim == 3 else "32FC1"
+    data = np.ascontiguousarray(pixels).view(np.uint8).ravel()
+    height, width = pixels.shape[:2]
+    return _new("sensor_msgs/Image", head, height, width, encoding, 0, len(data) // height, data)
+
+
+def cloud_message(points_m: np.ndarray, head: Any, **channels: np.ndarray) -> Any:
+    """Wrap (N, 3) points, with any further float32 or uint16 values a point."""
+    columns = dict(zip("xyz", points_m.astype(np.float32, copy=False).T, strict=True)) | channels
+    layout = np.dtype([(name, column.dtype) for name, column in columns.items()], align=True)
+    table = np.zeros(len(points_m), layout)
+    fields, offset = [], 0
+    for name, column in columns.items():
+        table[name] = column
+        datatype = FLOAT32 if column.dtype == np.float32 else UINT16
+        fields.append(_new("sensor_msgs/PointField", name, offset, datatype, 1))
+        offset += column.itemsize
+    sizes = (layout.itemsize, table.nbytes)
+    return _new(
+        "sensor_msgs/PointCloud2",
+        head,
+        1,
+        len(table),
+        fields,
+        False,
+        *sizes,
+        table.view(np.uint8),
+        True,
+    )
+
+
+def camera_info_message(intrinsics: np.ndarray, shape: tuple[int, ...], head: Any) -> Any:
+    """Describe a distortion-free camera for (H, W) images."""
+    projection = np.column_stack([intrinsics, np.zeros(3)])
+    matrices = (
+        np.zeros(5),
+        intrinsics.astype(float).ravel(),
+        np.eye(3).ravel(),
+        projection.ravel(),
+    )
+    whole = _new("sensor_msgs/RegionOfInterest", 0, 0, 0, 0, False)
+    return _new("sensor_msgs/CameraInfo", head, *shape[:2], "plumb_bob", *matrices, 0, 0, whole)
+
+
+def transform_message(pose: np.ndarray, head: Any, child_frame_id: str) -> Any:
+    """Wrap the 4x4 pose of the child frame in the header's frame."""
+    translation = _new("geometry_msgs/Vector3", *pose[:3, 3])
+    rotation = _new("geometry_msgs/Quaternion", *Rotation.from_matrix(pose[:3, :3]).as_quat())
+    transform = _new("geometry_msgs/Transform", translation, rotation)
+    return _new(
+        "tf2_msgs/TFMessage",
+        [_new("geometry_msgs/TransformStamped", head, child_frame_id, transform)],
+    )

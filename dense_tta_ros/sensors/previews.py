@@ -1,0 +1,26 @@
+"""Depth and uncertainty as colour images, on fixed logarithmic scales. NaN is black."""
+
+import cv2
+import numpy as np
+
+DEPTH_SCALE_M = (100.0, 0.5)  # blue is far and red is near
+UNCERTAINTY_SCALE_M = (0.01, 10.0)  # dark is sure and bright is unsure
+
+
+def depth_preview(depth_m: np.ndarray) -> np.ndarray:
+    return _colourise(depth_m, DEPTH_SCALE_M, cv2.COLORMAP_TURBO)
+
+
+def uncertainty_preview(uncertainty_m: np.ndarray) -> np.ndarray:
+    return _colourise(uncertainty_m, UNCERTAINTY_SCALE_M, cv2.COLORMAP_INFERNO)
+
+
+def _colourise(values: np.ndarray, scale: tuple[float, float], colour_map: int) -> np.ndarray:
+    palette = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], colour_map)[
+        ..., ::-1
+    ].copy()
+    palette[0] = 0
+    position = np.log(values.clip(min(scale), max(scale)) / scale[0]) * np.float32(
+        254 / np.log(scale[1] / scale[0])
+    )
+    return cv2.applyColorMap(np.fmax(position + 1.5, 0).astype(np.uint8), palette)

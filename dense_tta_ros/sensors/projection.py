@@ -1,0 +1,48 @@
+"""Pinhole projection between points in the optical frame and depth images."""
+
+import cv2
+import numpy as np
+
+MIN_DEPTH_M = 0.05
+
+
+def transform_points(matrix: np.ndarray, points_m: np.ndarray) -> np.ndarray:
+    """Apply the top three rows of a 4x4 or 3x4 matrix to (N, 3) points."""
+    rows = matrix[:3].astype(np.float32)
+    return (rows[:, :3] @ points_m.T + rows[:, 3:]).T
+
+
+def project(points_m: np.ndarray, intrinsics: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Draw (N, 3) optical-frame points as an (H, W) depth image. The nearest wins a pixel."""
+    height, width = shape[:2]
+    x, y, z = intrinsics.astype(np.float32) @ points_m.T
+    ahead = np.flatnonzero(z > MIN_DEPTH_M)
+    z = z[ahead]
+    column, row = np.rint(x[ahead] / z), np.rint(y[ahead] / z)
+    inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+    pixel = row[inside].astype(np.intp) * width + column[inside].astype(np.intp)
+    depth_m = np.zeros(height * width, np.float32)
+    depth_m[pixel] = np.inf
+    np.minimum.at(depth_m, pixel, z[inside])
+    return depth_m.reshape(height, width)
+
+
+def measured_pixels(depth_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows and columns of the pixels that hold a depth, in raster order."""
+    return np.divmod(np.flatnonzero(depth_m > 0), depth_m.shape[1])
+
+
+def unproject(depth_m: np.ndarray, intrinsics: np.ndarray) -> np.ndarray:
+    """Return the (N, 3) points of the pixels that hold a depth, in raster order."""
+    row, column = measured_pixels(depth_m)
+    pixels = np.stack([column, row, np.ones_like(row)]).astype(np.float32)
+    return (np.linalg.inv(intrinsics).astype(np.float32) @ pixels * depth_m[row, column]).T
+
+
+def point_spacing_px(row: np.ndarray, column: np.ndarray) -> float:
+    """Return the side of the square that one point has to itself, where there are points."""
+    if not len(row):
+        return 1.0
+    pixels = np.stack([column, row], axis=1).astype(np.int32)
+    _, _, width, height = cv2.boundingRect(pixels)
+    return float(np.sqrt(width * height / len(row)))

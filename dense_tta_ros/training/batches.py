@@ -1,0 +1,127 @@
+"""Augmented crops of real and simulated frames."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import trange
+
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.frame import Sample
+from dense_tta_ros.methods.support import among_measurements
+from dense_tta_ros.methods.withhold import withheld_patches
+from dense_tta_ros.sensors.projection import measured_pixels, unproject
+from dense_tta_ros.sensors.see_through import remove_see_through
+from dense_tta_ros.training.simulated import View, observe, render_room, render_street
+
+CROP = (160, 224)
+REAL_SHARE = 0.3
+MIN_POINTS = 12
+MAX_TRIES = 500
+BEAM_RAD = np.deg2rad(0.42)
+
+
+class Batch(NamedTuple):
+    """(B, C, H, W) crops. `target_m` is 0 where unknown, and `empty` marks sky and the like."""
+
+    image: Tensor
+    sparse_depth_m: Tensor
+    target_m: Tensor
+    empty: Tensor
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    real: list[Sample]
+    simulated: list[View]
+
+    @classmethod
+    def build(cls, real: list[Sample], scenes: int, rng: np.random.Generator) -> "TrainingSet":
+        """Render `scenes` streets and rooms, some of them textured with the real images."""
+        views = []
+        for index in trange(scenes, desc="Rendering scenes", disable=None):
+            photos = [real[i].frame.image for i in rng.permutation(len(real))[:8]]
+            views.append((render_street, render_room)[index % 2](rng, photos))
+        return cls(real, views)
+
+    def sample(self, rng: np.random.Generator) -> Sample:
+        if self.real and (not self.simulated or rng.random() < REAL_SHARE):
+            return self.real[rng.integers(len(self.real))]
+        return observe(self.simulated[rng.integers(len(self.simulated))], rng)
+
+    def batch(self, size: int, rng: np.random.Generator, device: torch.device) -> Batch:
+        fields = zip(*(self._draw(rng) for _ in range(size)), strict=True)
+        image, *maps = (torch.from_numpy(np.stack(field)).to(device) for field in fields)
+        return Batch(image.permute(0, 3, 1, 2), *(each[:, None] for each in maps))
+
+    def _draw(self, rng: np.random.Generator) -> list[np.ndarray]:
+        for _ in range(MAX_TRIES):
+            sample = _crop(self.sample(rng), rng)
+            frame, truth_m = sample.frame, sample.truth_m
+            sparse_m = frame.sparse_depth_m
+            if truth_m is None:
+                withheld = _withhold(sparse_m, frame.intrinsics, rng)
+                truth_m = remove_see_through(sparse_m, frame.focal_px) * withheld
+                sparse_m = sparse_m * ~withheld
+            sparse_m = remove_see_through(sparse_m, frame.focal_px)
+            empty = np.isinf(truth_m)
+            target_m = np.where(among_measurements(sparse_m, frame.focal_px) & ~empty, truth_m, 0)
+            if min(np.count_nonzero(sparse_m > 0), np.count_nonzero(target_m > 0)) >= MIN_POINTS:
+                step = rng.choice([-1, 1])
+                maps = (_recolour(frame.image, rng), sparse_m, target_m, empty)
+                return [each[:, ::step] for each in maps]
+        raise InputError(
+            f"the training frames hold under {MIN_POINTS} depth points in a crop of {CROP}"
+        )
+
+
+def _crop(sample: Sample, rng: np.random.Generator) -> Sample:
+    """Cut a window around a random point. Frames smaller than the window are padded."""
+    frame = sample.frame
+    points = measured_pixels(frame.sparse_depth_m)
+    pick = rng.random()
+    centre = [axis[int(pick * len(axis))] if len(axis) else 0 for axis in points]
+    top, left = (
+        int(np.clip(middle - side * rng.uniform(0.2, 0.8), 0, max(0, extent - side)))
+        for middle, side, extent in zip(centre, CROP, frame.image.shape, strict=False)
+    )
+
+    def cut(values: np.ndarray) -> np.ndarray:
+        part = values[top : top + CROP[0], left : left + CROP[1]]
+        below, right = CROP[0] - part.shape[0], CROP[1] - part.shape[1]
+        return cv2.copyMakeBorder(part, 0, below, 0, right, cv2.BORDER_CONSTANT)
+
+    intrinsics = frame.intrinsics - [[0, 0, left], [0, 0, top], [0, 0, 0]]
+    cropped = replace(
+        frame,
+        image=cut(frame.image),
+        sparse_depth_m=cut(frame.sparse_depth_m),
+        intrinsics=intrinsics,
+    )
+    return Sample(cropped, None if sample.truth_m is None else cut(sample.truth_m))
+
+
+def _withhold(sparse_m: np.ndarray, intrinsics: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Choose targets: patches, or all but every few bands of elevation, as with fewer beams."""
+    if rng.random() < 0.6:
+        return withheld_patches(sparse_m, rng.uniform(0.15, 0.4), rng)
+    x, y, z = unproject(sparse_m, intrinsics).T
+    band = np.floor(np.arctan2(y, np.hypot(x, z)) / BEAM_RAD + rng.uniform(0, 12))
+    mask = np.zeros(sparse_m.shape, bool)
+    mask[measured_pixels(sparse_m)] = band % rng.integers(2, 5) != 0
+    return mask
+
+
+def _recolour(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return float RGB under ordinary jitter: gamma, gain, tint, saturation, blur and noise."""
+    curve = (np.arange(256) / 255) ** np.exp(rng.normal(0, 0.3))
+    colour = cv2.LUT(image, curve.astype(np.float32))
+    saturation = rng.uniform(0.2, 1.3)
+    mixing = (saturation * np.eye(3) + (1 - saturation) / 3) * rng.normal(1, 0.07, (3, 1))
+    colour = cv2.transform(colour, mixing * rng.uniform(0.5, 1.3))
+    colour = cv2.GaussianBlur(colour, (5, 5), rng.uniform(0.1, 1.5))
+    noise = (rng.random(colour.shape, np.float32) - 0.5) * rng.uniform(0, 0.06)
+    return (colour + noise).clip(0, 1)

@@ -1,0 +1,98 @@
+"""Simulated views for source training, and the many range sensors that could have seen them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from dense_tta_ros.data.simulation import scenes
+from dense_tta_ros.data.simulation.sensors import LIDAR_RANGE_M, Camera, pinhole, scan
+from dense_tta_ros.frame import Frame, Sample
+from dense_tta_ros.sensors.projection import project, transform_points
+
+STREET_SHAPE, ROOM_SHAPE = (288, 640), (288, 384)
+ELEVATIONS_RAD = np.deg2rad(np.arange(-20, 10, 0.2))
+
+
+@dataclass(frozen=True)
+class View:
+    """A rendered image, its (H, W) depth, and for streets a (beams, steps, 3) camera-frame scan."""
+
+    image: np.ndarray
+    depth_m: np.ndarray
+    intrinsics: np.ndarray
+    scan_m: np.ndarray | None = None
+
+
+def render_street(rng: np.random.Generator, photos: Sequence[np.ndarray]) -> View:
+    scene = scenes.street(rng, photos=photos)
+    focal_px = rng.uniform(400, 1100)
+    intrinsics = pinhole(focal_px, STREET_SHAPE)
+    intrinsics[1, 2] = rng.uniform(0.25, 0.5) * STREET_SHAPE[0]
+    position_m = (rng.normal(0, 0.4), -rng.uniform(1.1, 2), rng.uniform(-3, 7))
+    pose = scenes.pose_at(position_m, rng.normal(0, 0.3), 0, rng.normal(0, 0.02))
+    image, depth_m = Camera(scene, intrinsics, STREET_SHAPE).render(pose)
+
+    mount = scenes.pose_at(
+        rng.normal((0, -0.2, -0.3), (0.12, 0.2, 0.3)), 0, *rng.normal(0, 0.015, 2)
+    )
+    half_rad = np.arctan(STREET_SHAPE[1] / 2 / focal_px) + 0.02
+    azimuths_rad = np.arange(-half_rad, half_rad, np.deg2rad(rng.uniform(0.12, 0.3)))
+    returns_m = scan(scene, pose @ mount, ELEVATIONS_RAD, azimuths_rad, rng)
+    in_camera_m = transform_points(mount, returns_m.reshape(-1, 3)).reshape(returns_m.shape)
+    return View(image, depth_m, intrinsics, in_camera_m)
+
+
+def render_room(rng: np.random.Generator, photos: Sequence[np.ndarray]) -> View:
+    intrinsics = pinhole(rng.uniform(280, 550), ROOM_SHAPE)
+    position_m = (rng.normal(0, 0.3), -rng.uniform(0.7, 1.8), 0)
+    pose = scenes.pose_at(position_m, *rng.normal((0, -0.3, 0), (0.35, 0.18, 0.08)))
+    image, depth_m = Camera(scenes.room(rng, photos), intrinsics, ROOM_SHAPE).render(pose)
+    return View(image, depth_m, intrinsics)
+
+
+def observe(view: View, rng: np.random.Generator) -> Sample:
+    """Measure a view with a random sensor. The truth is inf where it has nothing in range."""
+    # A beam has a width, and the nearest surface in it answers, so near objects measure fat.
+    truth_m = cv2.erode(view.depth_m, np.ones((rng.choice([1, 3, 3, 5]),) * 2, np.uint8))
+    truth_m[truth_m > LIDAR_RANGE_M] = np.inf
+    if view.scan_m is not None and rng.random() < 0.9:
+        sparse_m = _spin(view.scan_m, view.intrinsics, truth_m.shape, rng)
+    else:
+        truth_m = _with_holes(truth_m, rng)
+        chosen = rng.random(truth_m.shape, np.float32) < np.exp(rng.uniform(2.2, 3.5)) ** -2
+        sparse_m = np.zeros_like(truth_m)
+        chosen &= np.isfinite(truth_m)
+        sparse_m[chosen] = truth_m[chosen] * rng.normal(1, rng.uniform(0, 0.006), chosen.sum())
+    # No rig is perfectly calibrated, and a model that trusts image edges to the pixel suffers.
+    shift = np.column_stack([np.eye(2), rng.laplace(0, 1.2, 2).round()])
+    image = cv2.warpAffine(view.image, shift, truth_m.shape[::-1], borderMode=cv2.BORDER_REPLICATE)
+    return Sample(Frame(image, sparse_m, view.intrinsics), truth_m)
+
+
+def _spin(
+    scan_m: np.ndarray, intrinsics: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator
+) -> np.ndarray:
+    """Pick 16 to 128 beams, evenly or packed around the horizon, and project them."""
+    beam = np.arange(len(scan_m)) + rng.integers(100)
+    kept = beam % rng.choice([1, 2, 2, 3, 4, 6, 10]) == 0
+    if rng.random() < 0.35:
+        packed = abs(np.rad2deg(ELEVATIONS_RAD) + 2) < rng.uniform(2, 5)
+        kept = np.where(packed, beam % rng.integers(1, 3) == 0, beam % rng.integers(4, 10) == 0)
+    kept &= np.deg2rad(rng.uniform(2, 14)) > ELEVATIONS_RAD
+    points_m = scan_m[kept].reshape(-1, 3)
+    points_m = points_m[rng.random(len(points_m)) > rng.uniform(0, 0.1)]
+    drift = scenes.pose_at(rng.laplace(0, (0.02, 0.005, 0.02)), *rng.laplace(0, 0.001, 2))
+    return project(transform_points(drift, points_m), intrinsics, shape)
+
+
+def _with_holes(depth_m: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """At times lose a band of distances in places, as depth cameras do on dark objects."""
+    if rng.random() < 0.5:
+        places = cv2.resize(rng.random((5, 6), np.float32), depth_m.shape[::-1]) > 0.5
+        band = (
+            depth_m / rng.choice(depth_m[::9, ::9].ravel()).clip(max=LIDAR_RANGE_M) - 1
+        ) ** 2 < 0.04
+        depth_m[places & band] = 0
+    return depth_m

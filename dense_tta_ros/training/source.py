@@ -1,0 +1,74 @@
+"""Supervised training of a completion model on source data."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from tqdm import trange
+
+from dense_tta_ros.methods.losses import resized, supervised_loss
+from dense_tta_ros.models.contract import CompletionModel, Estimate
+from dense_tta_ros.training.batches import Batch, TrainingSet
+
+BATCH_SIZE = 6
+PEAK_LR = 4e-3
+WARM_UP_STEPS = 50
+SUPPORT_WEIGHT = 0.05
+SAVE_EVERY_STEPS = 500
+
+
+def optimise(
+    parameters: Iterable[nn.Parameter], steps: int, loss: Callable[[], Tensor]
+) -> Iterator[int]:
+    """Minimise `loss` with AdamW, warming up and then decaying to 0. Yields each finished step."""
+    parameters = list(parameters)
+    optimizer = torch.optim.AdamW(
+        parameters, PEAK_LR, betas=(0.9, 0.98), weight_decay=0.03, fused=True
+    )
+    average = None
+    for step in (progress := trange(steps, desc="Training", mininterval=1)):
+        optimizer.param_groups[0]["lr"] = PEAK_LR * min(
+            (step + 1) / WARM_UP_STEPS, 1, 1.5 * (1 - step / steps)
+        )
+        optimizer.zero_grad()
+        value = loss()
+        value.backward()
+        if nn.utils.clip_grad_norm_(parameters, 0.3).isfinite():
+            optimizer.step()
+            average = value.item() if average is None else 0.995 * average + 0.005 * value.item()
+            progress.set_postfix(loss=f"{average:.4f}", refresh=False)
+        yield step + 1
+
+
+def train(
+    model: CompletionModel,
+    data: TrainingSet,
+    steps: int,
+    rng: np.random.Generator,
+    device: torch.device,
+    save: Callable[[], None],
+) -> None:
+    """Train in place. `save` is called now and then, and at the end."""
+    model.to(device).train()
+
+    def loss() -> Tensor:
+        batch = data.batch(BATCH_SIZE, rng, device)
+        estimate = model(batch.image, batch.sparse_depth_m)
+        error = supervised_loss(estimate, batch.target_m)
+        # Sparse crops have ten times the error of dense ones, and would otherwise drown them.
+        balanced = (error / torch.sqrt(error.detach() + 0.003)).mean()
+        return balanced + SUPPORT_WEIGHT * _support_loss(estimate, batch)
+
+    for step in optimise(model.parameters(), steps, loss):
+        if step % SAVE_EVERY_STEPS == 0 or step == steps:
+            save()
+    model.eval()
+
+
+def _support_loss(estimate: Estimate, batch: Batch) -> Tensor:
+    surface, empty = (each[..., ::2, ::2] for each in (batch.target_m > 0, batch.empty))
+    logit = resized(estimate.support_logit, surface.shape)
+    # Blanking a surface is the worse mistake.
+    return F.binary_cross_entropy_with_logits(logit, surface.float(), 2.0 * surface + empty)

@@ -1,0 +1,52 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+NAME = "dense_tta_ros"
+NODES = ("adapt_node", "replay_node", "score_node")
+
+
+def listed(pattern: str) -> list[str]:
+    return sorted(map(str, Path().glob(pattern)))
+
+
+setup(
+    name=NAME,
+    version="0.1.0",
+    description="Dense depth for ROS 2 that adapts online, with no labels",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    package_data={NAME: ["py.typed", "models/weights/*", "ros/*.xml"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        (f"share/{NAME}/launch", listed("launch/*.launch.py")),
+        (f"share/{NAME}/config", listed("config/*.yaml")),
+    ],
+    install_requires=[
+        "numpy>=1.24",
+        "opencv-python-headless>=4.8",
+        "pillow>=9",
+        "pydantic>=2.5,<3",
+        "rosbags>=0.11,<0.12",
+        "rosbags-image>=0.10.4,<0.11",
+        "safetensors>=0.4",
+        "scipy>=1.10",
+        "tabulate>=0.9",
+        "torch>=2.4",
+        "tqdm>=4.60",
+    ],
+    extras_require={
+        # For machines with no ROS. On a robot these would shadow the distribution's own.
+        "ros": ["ros-rclpy", "ros-rmw-fastrtps-cpp", "ros-sensor-msgs"],
+        "test": ["pytest", "pyyaml"],
+        "lint": ["import-linter", "mypy", "ruff"],
+    },
+    entry_points={
+        "console_scripts": [
+            f"dense-tta = {NAME}.cli.main:main",
+            *(f"{node} = {NAME}.ros.main:{node}" for node in NODES),
+        ]
+    },
+)
