@@ -1,6 +1,7 @@
 """The one settings schema, behind the YAML, the ROS parameters, `--set` and the reference page."""
 
 import difflib
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, TypeVar
 
@@ -43,7 +44,8 @@ class SensorSettings(Group):
     def _seven_numbers(cls, value: Any) -> str:
         words = str(value).translate(str.maketrans("[],()'", "      ")).split()
         numbers = [float(word) for word in words]
-        if numbers and (len(numbers) != 7 or not 0.98 < sum(q * q for q in numbers[3:]) < 1.02):
+        finite = len(numbers) == 7 and math.isfinite(sum(numbers))
+        if numbers and not (finite and abs(math.hypot(*numbers[3:]) - 1) < 0.01):
             raise ValueError("expected 'x y z qx qy qz qw' with a unit quaternion")
         return " ".join(words)
 
@@ -80,8 +82,10 @@ class CaprSettings(Group):
     identity_weight: float = Field(
         default=0.01, ge=0, description="Weight of the pull of adapters and LoRA towards identity."
     )
-    gate: bool = Field(
-        default=True, description="Skip learning steps while the proxy loss is at its source level."
+    gate: Literal["error", "proxy", "none"] = Field(
+        default="error",
+        description="What decides which frames get a step: a change in the error on withheld "
+        "points, the proxy loss against its source level, or nothing.",
     )
     averaging: float = Field(
         default=0.8,
@@ -109,7 +113,7 @@ class Settings(Group):
     )
     precision: Literal["auto", "fp32", "bf16"] = Field(
         default="auto",
-        description="Of the answering pass. auto: bf16 on a CPU where it is faster and as accurate.",
+        description="Of answers. auto: bf16 on a CPU where it is faster and as accurate.",
     )
     learn_share: float = Field(
         default=0.5,
@@ -131,6 +135,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "capr.proxy_weight": 0.2,
         "capr.sparse_weight": 1.0,
         "capr.smoothness_weight": 1.0,
+        "capr.gate": "proxy",
         "capr.averaging": 0.0,
     }
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dense_tta_ros import __version__
+from dense_tta_ros.allocator import keep_freed_memory
 from dense_tta_ros.errors import InputError
 
 SOURCE_HELP = "a bag, a KITTI raw drive, a plain folder, or the word 'simulated'"
@@ -108,6 +109,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
+    keep_freed_memory()
     try:
         importlib.import_module(f"dense_tta_ros.cli.{options.command}").run(options)
     except (InputError, OSError) as error:

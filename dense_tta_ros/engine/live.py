@@ -3,17 +3,22 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import torch
 
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.frame import Frame, Prediction
-from dense_tta_ros.sensors.assembler import Capture
 
 MAX_PAUSE_S = 2.0  # in one step, so that learning goes on when answering fills all the time
 
+
+class Undecoded(Protocol):
+    def decode(self) -> Frame: ...
+
+
 T = TypeVar("T")
+C = TypeVar("C", bound=Undecoded)
 
 
 class _Mailbox(Generic[T]):
@@ -42,7 +47,7 @@ class _Mailbox(Generic[T]):
             self._changed.notify()
 
 
-class LiveEngine:
+class LiveEngine(Generic[C]):
     """Answers the newest capture in one thread, and learns from the newest answered in another.
 
     An exception costs only the frame that raised it: it goes to `on_error`, and the thread goes on.
@@ -52,12 +57,12 @@ class LiveEngine:
         self,
         engine: Engine,
         learn_share: float,
-        on_answer: Callable[[Capture, Frame, Prediction], None],
+        on_answer: Callable[[C, Frame, Prediction], None],
         on_error: Callable[[Exception], None],
     ) -> None:
         self._engine, self._learn_share = engine, learn_share
         self._on_answer, self._on_error = on_answer, on_error
-        self._captures, self._frames = _Mailbox[Capture](), _Mailbox[Frame]()
+        self._captures, self._frames = _Mailbox[C](), _Mailbox[Frame]()
         self._stopping, self._not_answering = threading.Event(), threading.Event()
         self._not_answering.set()
         self._paused_s = 0.0
@@ -69,7 +74,7 @@ class LiveEngine:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, capture: Capture) -> None:
+    def submit(self, capture: C) -> None:
         self._captures.put(capture)
 
     def close(self) -> None:

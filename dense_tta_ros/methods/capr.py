@@ -13,7 +13,7 @@ from torch import Tensor
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.methods.adapters import DualAdapted
-from dense_tta_ros.methods.gate import Gate
+from dense_tta_ros.methods.gate import ChangeGate, Gate
 from dense_tta_ros.methods.inputs import depth_tensor, image_tensor, rows_in_use
 from dense_tta_ros.methods.losses import (
     resized,
@@ -24,7 +24,6 @@ from dense_tta_ros.methods.losses import (
 from dense_tta_ros.methods.proxy import CrossAttentiveProxy
 from dense_tta_ros.methods.withhold import withheld_patches
 from dense_tta_ros.models.checkpoint import Checkpoint, Weights, restore
-from dense_tta_ros.models.contract import Estimate
 from dense_tta_ros.sensors.see_through import remove_see_through
 from dense_tta_ros.settings import CaprSettings
 
@@ -47,7 +46,9 @@ class Capr:
             CrossAttentiveProxy(student.image_channels, student.depth_channels).to(device).eval()
         )
         restore(self._proxy, checkpoint.proxy)
-        self._gate = Gate(*self._proxy.source_losses.tolist())
+        self._gate = (
+            ChangeGate() if settings.gate == "error" else Gate(*self._proxy.source_losses.tolist())
+        )
 
         rates = [
             (student.image_adapter.parameters(), settings.adapter_lr),
@@ -75,21 +76,26 @@ class Capr:
         if example is None:
             return None
         image, sparse_m, withheld_m = example
-        stepping = self._gate.is_open or not self._settings.gate
+        settings = self._settings
+        stepping = self._gate.is_open or settings.gate == "none"
         with torch.set_grad_enabled(stepping):
             features = self._student.encode(image, sparse_m)
+            estimate = self._student.decode(features)
             proxy_loss = self._proxy.loss(features.image, features.depth)
-        if not math.isfinite(measured := proxy_loss.item()):
+            error = supervised_loss(estimate, withheld_m).sum()
+        if not math.isfinite(watched := (error if settings.gate == "error" else proxy_loss).item()):
             return None
-        self._gate.observe(measured)
+        self._gate.observe(watched)
         if not stepping:
             return None
 
-        loss = (
-            self._settings.proxy_weight * proxy_loss
-            + self._settings.identity_weight * self._drift()
-        )
-        loss = loss + self._depth_loss(self._student.decode(features), image, sparse_m, withheld_m)
+        # Relative to itself, so that one setting suits a room and a street, and no frame dominates.
+        loss = error / (error.detach() + 1e-3)
+        loss = loss + settings.proxy_weight * proxy_loss + settings.identity_weight * self._drift()
+        if settings.sparse_weight or settings.smoothness_weight:
+            depth_m = 1 / resized(estimate.inverse_depth, sparse_m.shape)
+            loss = loss + settings.sparse_weight * sparse_depth_loss(depth_m, sparse_m)
+            loss = loss + settings.smoothness_weight * smoothness_loss(depth_m, image)
         self._optimizer.zero_grad()
         loss.backward()
         if not torch.nn.utils.clip_grad_norm_(self._trained, MAX_GRADIENT_NORM).isfinite():
@@ -104,25 +110,12 @@ class Capr:
         input_m = visible_m * ~withheld
         if np.count_nonzero(input_m > 0) < MIN_POINTS:
             return None
-        rows = rows_in_use(visible_m > 0)
+        rows = rows_in_use(visible_m)
         return (
             image_tensor(frame.image[rows], self._device),
             depth_tensor(input_m[rows], self._device),
             depth_tensor((visible_m * withheld)[rows], self._device),
         )
-
-    def _depth_loss(
-        self, estimate: Estimate, image: Tensor, sparse_m: Tensor, withheld_m: Tensor
-    ) -> Tensor:
-        settings = self._settings
-        error = supervised_loss(estimate, withheld_m).sum()
-        # Relative to itself, so that one setting suits a room and a street, and no frame dominates.
-        loss = error / (error.detach() + 1e-3)
-        if settings.sparse_weight or settings.smoothness_weight:
-            depth_m = 1 / resized(estimate.inverse_depth, sparse_m.shape)
-            loss = loss + settings.sparse_weight * sparse_depth_loss(depth_m, sparse_m)
-            loss = loss + settings.smoothness_weight * smoothness_loss(depth_m, image)
-        return loss
 
     def _drift(self) -> Tensor:
         """Return the squared distance of the adapters and LoRA from the identity."""

@@ -31,7 +31,7 @@ class ModelPredictor:
         supported = among_measurements(sparse_m, frame.focal_px).copy()
         if not supported.any():
             return Prediction.empty(sparse_m.shape)
-        rows = rows_in_use(supported)
+        rows = rows_in_use(sparse_m)
         image, points = (
             image_tensor(frame.image[rows], self._device),
             depth_tensor(sparse_m[rows], self._device),

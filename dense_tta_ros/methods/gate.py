@@ -1,6 +1,10 @@
 """CAPR's two-threshold gate, as the paper's prose has it. Its equation swaps true and false."""
 
+import math
+
 DECAY = 0.8
+LEARNT_DECAY = 0.99
+CHANGE_THRESHOLDS = (0.1, 0.4)  # in log error: closes within 10%, opens beyond 50%
 
 
 class Gate:
@@ -13,10 +17,27 @@ class Gate:
 
     def observe(self, loss: float) -> None:
         """Take this frame's loss, and decide for the next frame."""
-        self._average = (
-            loss if self._average is None else DECAY * self._average + (1 - DECAY) * loss
-        )
-        if self._average > self._high:
+        earlier = loss if self._average is None else self._average
+        self._average = DECAY * earlier + (1 - DECAY) * loss
+        if abs(self._average) > self._high:
             self.is_open = True
-        elif self._average < self._low:
+        elif abs(self._average) < self._low:
             self.is_open = False
+
+
+class ChangeGate(Gate):
+    """A gate on how far the error is, up or down, from its level on the frames learnt from.
+
+    The error's own level says more about the scene than about the model, so no threshold on it
+    suits both a room and a street. The learnt level starts at zero: a new stream is a change.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(*CHANGE_THRESHOLDS)
+        self._learnt = 0.0
+
+    def observe(self, loss: float) -> None:
+        error = max(loss, 1e-6)
+        if self.is_open:
+            self._learnt = LEARNT_DECAY * self._learnt + (1 - LEARNT_DECAY) * error
+        super().observe(math.log(error / self._learnt))

@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-ROW_STEP = 32  # few distinct sizes keep the convolution libraries' caches small
+MIN_ROWS = 64
 
 
-def rows_in_use(mask: np.ndarray) -> slice:
-    """Return a band of rows that holds all of a non-empty (H, W) mask. The rest need no model."""
-    rows = np.flatnonzero(mask.any(axis=1))
-    count = min(len(mask), -(-(rows[-1] + 1 - rows[0]) // ROW_STEP) * ROW_STEP)
-    top = min(rows[0], len(mask) - count)
+def rows_in_use(sparse_depth_m: np.ndarray) -> slice:
+    """Return the band of rows that holds the points, of which there must be some."""
+    rows = np.flatnonzero(sparse_depth_m.max(axis=1))
+    count = min(len(sparse_depth_m), max(MIN_ROWS, rows[-1] + 1 - rows[0]))
+    top = min(rows[0], len(sparse_depth_m) - count)
     return slice(top, top + count)
 
 

@@ -17,7 +17,7 @@ WINDOW = 4
 
 
 class CrossAttentiveProxy(nn.Module):
-    """`source_losses` holds the median and the 90th percentile of the loss on source frames."""
+    """`source_losses` holds the gate's thresholds: two quantiles of the loss on source frames."""
 
     source_losses: Tensor
 

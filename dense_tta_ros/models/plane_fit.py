@@ -15,7 +15,9 @@ class Planes(NamedTuple):
 
     def residuals(self, dx: Tensor, dy: Tensor, z: Tensor) -> Tensor:
         return (
-            (z - self.value).addcmul(self.slope_x, dx, value=-1).addcmul(self.slope_y, dy, value=-1)
+            (z - self.value)
+            .addcmul_(self.slope_x, dx, value=-1)
+            .addcmul_(self.slope_y, dy, value=-1)
         )
 
 

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dense_tta_ros.models.contract import CompletionModel, Estimate, Features
+from dense_tta_ros.models.layers import ConvBlock, Pointwise
 from dense_tta_ros.models.neighbours import COUNT, FINE, Neighbours, find_neighbours
 from dense_tta_ros.models.plane_fit import fit_planes
 
@@ -43,39 +44,13 @@ class Context(NamedTuple):
     log_distance: Tensor
 
 
-class _Pointwise(nn.Linear):
-    """A 1x1 convolution over several maps of any memory layout, with no concatenation.
-
-    The convolutions want channels last and the plane fits want them first. A matrix product
-    changes the layout for free.
-    """
-
-    def forward(self, *maps: Tensor) -> Tensor:
-        batch, _, height, width = maps[0].shape
-        total: Tensor = self.bias
-        for part, weight in zip(
-            maps, self.weight.split([m.shape[1] for m in maps], 1), strict=True
-        ):
-            total = total.baddbmm(part.flatten(2).mT, weight.T.expand(batch, -1, -1))
-        return total.view(batch, height, width, -1).permute(0, 3, 1, 2)
-
-    def channels_first(self, maps: Tensor) -> Tensor:
-        weight = self.weight.expand(len(maps), -1, -1)
-        return self.bias[:, None].baddbmm(weight, maps.flatten(2)).unflatten(2, maps.shape[2:])
-
-
 def _activation(channels: int) -> nn.Sequential:
     return nn.Sequential(nn.BatchNorm2d(channels), nn.ReLU(inplace=True))
 
 
-def _block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
-    return nn.Sequential(conv, *_activation(outputs))
-
-
 def _squash(ratio: Tensor) -> Tensor:
     """Compress relative depths so that steps of 1% and of 100% are both visible."""
-    return torch.log(1 + 40 * ratio.abs()).copysign(ratio) / 2
+    return ratio.abs().mul_(40).add_(1).log_().mul_(0.5).copysign_(ratio)
 
 
 def _rows(maps: Tensor, index: Tensor) -> Tensor:
@@ -96,17 +71,19 @@ class PlaneNet(CompletionModel):
 
     def __init__(self) -> None:
         super().__init__()
-        self.image_branch = nn.Sequential(_block(3, 16, 4, FINE), _block(16, self.image_channels))
-        self.depth_branch = _Pointwise(2 * COUNT + 8, self.depth_channels)
+        self.image_branch = nn.Sequential(
+            ConvBlock(3, 16, 4, FINE), ConvBlock(16, self.image_channels)
+        )
+        self.depth_branch = Pointwise(2 * COUNT + 8, self.depth_channels)
         self.depth_activation = _activation(self.depth_channels)
-        self.fuse = _Pointwise(self.image_channels + self.depth_channels + COUNT, WIDTHS[0])
+        self.fuse = Pointwise(self.image_channels + self.depth_channels + COUNT, WIDTHS[0])
         self.fuse_activation = _activation(WIDTHS[0])
         levels = list(itertools.pairwise(WIDTHS))
-        self.down = nn.ModuleList(_block(fine, coarse, stride=2) for fine, coarse in levels)
-        self.mix = nn.ModuleList(_block(coarse, coarse) for _, coarse in levels)
-        self.narrow = nn.ModuleList(_Pointwise(coarse, fine) for fine, coarse in levels)
-        self.up = nn.ModuleList(_block(fine, fine) for fine, _ in levels)
-        self.head = _Pointwise(WIDTHS[0], sum(HEADS.values()))
+        self.down = nn.ModuleList(ConvBlock(fine, coarse, stride=2) for fine, coarse in levels)
+        self.mix = nn.ModuleList(ConvBlock(coarse, coarse) for _, coarse in levels)
+        self.narrow = nn.ModuleList(Pointwise(coarse, fine) for fine, coarse in levels)
+        self.up = nn.ModuleList(ConvBlock(fine, fine) for fine, _ in levels)
+        self.head = Pointwise(WIDTHS[0], sum(HEADS.values()))
         self.point_head = nn.Sequential(
             nn.Linear(WIDTHS[0] + 4, 32), nn.ReLU(inplace=True), nn.Linear(32, KEY_CHANNELS + 1)
         )
@@ -118,14 +95,14 @@ class PlaneNet(CompletionModel):
         colour = F.interpolate(image, (rows * FINE, columns * FINE), mode="bilinear")
         thinned = colour[..., ::4, ::4]
         deviation, mean = torch.std_mean(thinned, dim=(1, 2, 3), keepdim=True)
-        colour = (colour - mean) / (deviation + 0.02)
+        colour.sub_(mean).div_(deviation + 0.02)
 
         near = find_neighbours(sparse_depth_m, (rows, columns))
         inverse = near.gather(near.inverse_depth)
-        log_distance = torch.log((near.dx * near.dx).addcmul(near.dy, near.dy) + 0.3)
+        log_distance = (near.dx * near.dx).addcmul_(near.dy, near.dy).add_(0.3).log_()
         plain = fit_planes(near.dx, near.dy, inverse, torch.softmax(-1.5 * log_distance, 1), 0.05)
         base = plain.value.clamp(inverse.amin(1, keepdim=True), inverse.amax(1, keepdim=True))
-        z = inverse / base - 1
+        z = (inverse / base).sub_(1)
         residual = _squash(plain.residuals(near.dx, near.dy, inverse) / base)
         context = Context(near, colour, base, z, _squash(z), log_distance)
 
@@ -160,10 +137,10 @@ class PlaneNet(CompletionModel):
         trust, *keys = self.point_head(described).float().T.contiguous()
         logit = head["slot"] + near.gather(trust - sum(key * key for key in keys) / 2)
         for key, query in zip(keys, head["query"].split(1, 1), strict=True):
-            logit = logit.addcmul(near.gather(key), query)
-        logit = logit.addcmul(context.log_distance, -F.softplus(reach + 1.5))
-        logit = logit.addcmul(contrast, -F.softplus(likeness))
-        logit = logit.addcmul((context.offset - target).abs(), -F.softplus(2 * focus - 1))
+            logit.addcmul_(near.gather(key), query)
+        logit.addcmul_(context.log_distance, -F.softplus(reach + 1.5))
+        logit.addcmul_(contrast, -F.softplus(likeness))
+        logit.addcmul_((context.offset - target).abs(), -F.softplus(2 * focus - 1))
 
         weight = torch.softmax(logit, 1)
         planes = fit_planes(
@@ -184,12 +161,12 @@ class PlaneNet(CompletionModel):
     @staticmethod
     def _contrast(context: Context, point_colour: Tensor) -> Tensor:
         """Return (B, K, h, w): how far each neighbour's colour is from the cell's."""
-        cell_colour = F.avg_pool2d(context.colour.contiguous(), FINE).split(1, 1)
+        cell_colour = F.avg_pool2d(context.colour, FINE).contiguous().split(1, 1)
         red, green, blue = (
-            (context.neighbours.gather(of_point) - of_cell).abs_()
+            context.neighbours.gather(of_point).sub_(of_cell).abs_()
             for of_point, of_cell in zip(point_colour.T.contiguous(), cell_colour, strict=True)
         )
-        return torch.log(1 + 2 * (red + green + blue))
+        return red.add_(green).add_(blue).mul_(2).add_(1).log_()
 
     def _unet(self, maps: Tensor) -> Tensor:
         skips = []
@@ -198,7 +175,7 @@ class PlaneNet(CompletionModel):
             maps = down(maps)
             maps = maps + mix(maps)
         for narrow, up, skip in reversed([*zip(self.narrow, self.up, skips, strict=True)]):
-            maps = skip + F.interpolate(narrow(maps), scale_factor=2.0, mode="bilinear")
+            maps = F.interpolate(narrow(maps), scale_factor=2.0, mode="bilinear").add_(skip)
             maps = maps + up(maps)
         return maps
 

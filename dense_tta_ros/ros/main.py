@@ -8,6 +8,7 @@ import threading
 from functools import partial
 from pathlib import Path
 
+from dense_tta_ros.allocator import keep_freed_memory
 from dense_tta_ros.errors import InputError
 
 NODES = {"adapt_node": "AdaptNode", "replay_node": "ReplayNode", "score_node": "ScoreNode"}
@@ -23,6 +24,7 @@ def use_large_message_profile() -> None:
 
 
 def run(executable: str) -> int:
+    keep_freed_memory()
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())

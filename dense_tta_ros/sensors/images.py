@@ -6,6 +6,7 @@ import numpy as np
 from rosbags.image.image import ImageError, convert_color, to_cvtype
 
 from dense_tta_ros.errors import InputError
+from dense_tta_ros.sensors.projection import MIN_DEPTH_M
 
 METRES_PER_UNIT = {"32FC1": 1.0, "64FC1": 1.0, "16UC1": 0.001, "mono16": 0.001}  # REP 118
 # Drivers that publish a bare OpenCV matrix name its type, and OpenCV's order is BGR.
@@ -31,7 +32,7 @@ def decode_depth(message: Any) -> np.ndarray:
             f"depth encoding {message.encoding!r} is neither 32FC1 metres nor 16UC1 millimetres"
         )
     depth_m = _pixels(message).astype(np.float32) * np.float32(METRES_PER_UNIT[message.encoding])
-    measured = (depth_m > 0) & (depth_m < MAX_DEPTH_M)
+    measured = (depth_m > MIN_DEPTH_M) & (depth_m < MAX_DEPTH_M)
     too_far = np.count_nonzero((depth_m >= MAX_DEPTH_M) & (depth_m < np.inf))
     if too_far > np.count_nonzero(measured):
         raise InputError(

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-DEPTH_SCALE_M = (100.0, 0.5)  # blue is far and red is near
-UNCERTAINTY_SCALE_M = (0.01, 10.0)  # dark is sure and bright is unsure
+DEPTH_SCALE_M = (80.0, 1.5)  # blue is far and red is near
+UNCERTAINTY_SCALE_M = (0.02, 40.0)  # dark is sure and bright is unsure
 
 
 def depth_preview(depth_m: np.ndarray) -> np.ndarray:

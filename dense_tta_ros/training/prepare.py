@@ -14,7 +14,7 @@ from dense_tta_ros.training.batches import TrainingSet
 from dense_tta_ros.training.source import BATCH_SIZE, optimise
 
 CALIBRATION_FRAMES = 200
-GATE_QUANTILES = (0.5, 0.9)
+GATE_QUANTILES = (0.1, 0.5)
 
 
 def prepare(
@@ -45,7 +45,7 @@ def prepare(
         frame = data.sample(rng).frame
         sparse_m = remove_see_through(frame.sparse_depth_m, frame.focal_px)
         if sparse_m.any():
-            rows = rows_in_use(sparse_m > 0)
+            rows = rows_in_use(sparse_m)
             features = model.encode(
                 image_tensor(frame.image[rows], device), depth_tensor(sparse_m[rows], device)
             )

@@ -62,7 +62,7 @@ def cast(solids: Sequence[Solid], pose: np.ndarray, rays: np.ndarray) -> Hits:
 
 
 def _windows(corners: np.ndarray, rays: np.ndarray) -> Iterator[tuple[int, list[slice]]]:
-    """For each of the boxes with (N, 3, 8) corners that is in view, yield the rays that can meet it."""
+    """Take (N, 3, 8) corners of boxes. Yield each one in view, and the rays that can meet it."""
     depth = corners[:, 2]
     spans = []
     for axis in (1, 0):

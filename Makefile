@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
+
+.PHONY: demo test docs
+
+demo: .venv/has-ros
+	$(BIN)/dense-tta demo
+
+test: .venv/has-test-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest
+
+docs: .venv/has-ros
+	$(BIN)/python -m dense_tta_ros.settings_text
+
+.venv/has-ros: setup.py constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) '.[ros]'
+	touch $@
+
+.venv/has-test-tools: .venv/has-ros
+	$(INSTALL) '.[ros,test]'
+	touch $@

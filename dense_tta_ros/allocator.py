@@ -1,0 +1,19 @@
+"""A process-wide allocator setting, for the nodes and the command."""
+
+import ctypes
+import platform
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse a frame's buffers for the next. Call it before any thread starts.
+
+    By default it hands them back to the kernel, above all in worker threads, and faulting them
+    in again costs about a quarter of an answer.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_ARENA_MAX, 1)
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 256 << 20)

@@ -1,0 +1,47 @@
+"""Layers that spare a small network passes over memory, which cost it more than arithmetic."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Pointwise(nn.Linear):
+    """A 1x1 convolution over several maps of any memory layout, with no concatenation.
+
+    The convolutions want channels last and the plane fits want them first. A matrix product
+    changes the layout for free.
+    """
+
+    def forward(self, *maps: Tensor) -> Tensor:
+        batch, _, height, width = maps[0].shape
+        total: Tensor = self.bias
+        for part, weight in zip(
+            maps, self.weight.split([m.shape[1] for m in maps], 1), strict=True
+        ):
+            total = total.baddbmm(part.flatten(2).mT, weight.T.expand(batch, -1, -1))
+        return total.view(batch, height, width, -1).permute(0, 3, 1, 2)
+
+    def channels_first(self, maps: Tensor) -> Tensor:
+        weight = self.weight.expand(len(maps), -1, -1)
+        return self.bias[:, None].baddbmm(weight, maps.flatten(2)).unflatten(2, maps.shape[2:])
+
+
+class ConvBlock(nn.Module):
+    """Convolution, batch normalisation and ReLU."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        conv, norm = self.conv, self.norm
+        if norm.training or norm.running_mean is None or norm.running_var is None:
+            return norm(conv(maps)).relu_()
+        # Fixed statistics fold into the weights.
+        scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
+        weight, bias = (
+            conv.weight * scale[:, None, None, None],
+            norm.bias - norm.running_mean * scale,
+        )
+        return F.conv2d(maps, weight, bias, conv.stride, conv.padding).relu_()

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.sensors import messages as build
+from dense_tta_ros.sensors.assembler import Assembler
+from dense_tta_ros.settings import SensorSettings
+
+K = np.array([[100.0, 0, 20], [0, 100, 15], [0, 0, 1]])
+HEAD = build.header(10**9, "camera")
+IMAGE = build.image_message(np.zeros((30, 40, 3), np.uint8), HEAD)
+INFO = build.camera_info_message(K, (30, 40), HEAD)
+
+
+def assemble(ranges_topic, ranges, **settings):
+    assembler = Assembler(SensorSettings(**settings))
+    for topic, message in (("image", IMAGE), (ranges_topic, ranges), ("camera_info", INFO)):
+        assembler.add(topic, message)
+    return assembler
+
+
+def cloud_at(time_ns):
+    return build.cloud_message(np.float32([[10, 0, 0]]), build.header(time_ns, "lidar"))
+
+
+def test_the_extrinsics_setting_is_the_lidars_pose_in_the_camera():
+    frame = (
+        assemble("points", cloud_at(10**9), extrinsics="0.5 0 0 0.5 -0.5 0.5 0.5").take().decode()
+    )
+    assert frame.sparse_depth_m[15, 25] == pytest.approx(10)
+    assert (frame.stamp_ns, frame.frame_id) == (10**9, "camera")
+
+
+def test_a_steady_offset_is_measured_and_can_be_set():
+    apart = assemble("points", cloud_at(4 * 10**9))
+    assert apart.take() is None
+    assert "-3.000 s" in apart.explain_silence("points")
+    assert assemble(
+        "points", cloud_at(4 * 10**9), range_offset_s=-3, extrinsics="0 0 0 0 0 0 1"
+    ).take()
+
+
+def test_silent_topics_are_named():
+    assert "on sparse_depth" in assemble("points", cloud_at(0)).explain_silence("sparse_depth")
+
+
+def test_sparse_depth_of_another_size_is_refused():
+    capture = assemble(
+        "sparse_depth", build.image_message(np.ones((3, 4), np.float32), HEAD)
+    ).take()
+    with pytest.raises(InputError, match="4x3 but the image is 40x30"):
+        capture.decode()

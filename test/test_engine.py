@@ -1,0 +1,83 @@
+import queue
+import threading
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.engine.live import LiveEngine
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.settings import load_settings
+
+
+def lockstep(drive, **overrides):
+    engine = Engine(load_settings({"precision": "fp32", "device": "cpu", **overrides}))
+    answers = []
+    for sample in drive[:4]:
+        answers.append(engine.predict(sample.frame).depth_m)
+        engine.learn(sample.frame)
+    return np.stack(answers)
+
+
+def test_a_seed_fixes_a_lockstep_run(drive):
+    first = lockstep(drive)
+    np.testing.assert_array_equal(lockstep(drive), first)
+    assert not np.array_equal(lockstep(drive, seed=1), first)
+
+
+def test_a_missing_gpu_is_named():
+    with pytest.raises(InputError, match="'cuda:99' is not available"):
+        Engine(load_settings({"device": "cuda:99"}))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_cuda_agrees_with_the_cpu(drive):
+    assert np.abs(lockstep(drive, device="cuda") / lockstep(drive) - 1).mean() < 0.005
+
+
+def test_the_newest_frame_wins_while_the_model_is_busy(drive):
+    started, release, answered = threading.Event(), threading.Event(), queue.Queue()
+
+    def slow_decode():
+        started.set()
+        release.wait(30)
+        return drive[0].frame
+
+    live = LiveEngine(
+        Engine(load_settings({"method": "frozen"})),
+        0,
+        lambda _, frame, __: answered.put(frame),
+        answered.put,
+    )
+    live.submit(SimpleNamespace(decode=slow_decode))
+    started.wait(30)
+    for sample in drive[1:]:
+        live.submit(SimpleNamespace(decode=lambda sample=sample: sample.frame))
+    release.set()
+    stamps = [answered.get(timeout=30).stamp_ns for _ in range(2)]
+    live.close()
+    assert stamps == [drive[0].frame.stamp_ns, drive[-1].frame.stamp_ns]
+    assert answered.empty()
+
+
+def test_an_error_costs_one_frame_and_learnt_weights_reach_the_answers(drive):
+    results, frame = queue.Queue(), drive[2].frame
+    live = LiveEngine(
+        Engine(load_settings({})), 1, lambda *answer: results.put(answer[2]), results.put
+    )
+
+    def answer(decode):
+        live.submit(SimpleNamespace(decode=decode))
+        return results.get(timeout=30)
+
+    try:
+        assert isinstance(answer(lambda: 1 / 0), ZeroDivisionError)
+        before, deadline = answer(lambda: frame), time.monotonic() + 30
+        while not live.learned and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert not np.array_equal(answer(lambda: frame).depth_m, before.depth_m)
+    finally:
+        live.close()

@@ -1,0 +1,294 @@
+"""The nodes as separate processes, over real DDS on this host."""
+
+import importlib.util
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rclpy
+from PIL import Image as Picture
+from rcl_interfaces.srv import DescribeParameters
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import CameraInfo, Image, PointCloud2
+
+from dense_tta_ros.cli.main import main
+from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.ros.local import OUTWARD_VARIABLES, LocalGraph, local_environment
+from dense_tta_ros.ros.main import use_large_message_profile
+from dense_tta_ros.ros.plan import NodeSpec, adapt_plan
+from dense_tta_ros.sensors import messages as build
+from dense_tta_ros.settings import load_settings
+
+PATIENCE_S = 60
+INPUTS = {"image": Image, "camera_info": CameraInfo, "sparse_depth": Image}
+OUTPUTS = {
+    "image": Image,
+    "camera_info": CameraInfo,
+    "uncertainty": Image,
+    "color": Image,
+    "points": PointCloud2,
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _ros():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in OUTWARD_VARIABLES:
+            patch.delenv(name, raising=False)
+        for name, value in local_environment().items():
+            patch.setenv(name, value)
+        use_large_message_profile()
+        rclpy.init()
+        yield
+        rclpy.shutdown()
+
+
+class Robot:
+    """A best-effort camera and depth sensor, and a consumer of every output."""
+
+    def __init__(self, namespace):
+        self.node = rclpy.create_node("robot", namespace=namespace)
+        self.received = defaultdict(list)
+        self.sensors = {
+            name: self.node.create_publisher(kind, name, qos_profile_sensor_data)
+            for name, kind in INPUTS.items()
+        }
+        self.taps = [
+            self.node.create_subscription(
+                kind, f"dense_tta/depth/{name}", self.received[name].append, 5
+            )
+            for name, kind in OUTPUTS.items()
+        ]
+
+    def until(self, condition, meanwhile=lambda: None):
+        deadline, due = time.monotonic() + PATIENCE_S, 0
+        while not condition():
+            assert time.monotonic() < deadline
+            if time.monotonic() > due:
+                meanwhile()
+                due = time.monotonic() + 0.3
+            rclpy.spin_once(self.node, timeout_sec=0.02)
+
+    def send(self, frame, **damage):
+        head = build.header(frame.stamp_ns, frame.frame_id)
+        messages = {
+            "camera_info": build.camera_info_message(frame.intrinsics, frame.image.shape, head),
+            "sparse_depth": build.image_message(frame.sparse_depth_m, head),
+            "image": replace(build.image_message(frame.image, head), **damage),
+        }
+        for name, message in messages.items():
+            self.sensors[name].publish(build.serialize(message))
+
+    def ask(self, frame):
+        """Send a frame until every output has answered it."""
+
+        def answers():
+            found = {
+                name: [m for m in each if build.stamp_ns(m) == frame.stamp_ns]
+                for name, each in self.received.items()
+            }
+            return {name: each[0] for name, each in found.items() if each}
+
+        self.until(lambda: len(answers()) == len(OUTPUTS), lambda: self.send(frame))
+        return answers()
+
+
+@pytest.fixture
+def start(tmp_path, request):
+    """Start adapt_node beside a robot, in a namespace of their own."""
+    with ExitStack() as stack:
+
+        def start(**arguments):
+            namespace, log = request.node.originalname, tmp_path / "log"
+            (spec,) = adapt_plan(
+                {"sparse_depth": "sparse_depth", "namespace": namespace, **arguments}
+            )
+            process = stack.enter_context(LocalGraph()).start(
+                spec, stack.enter_context(log.open("wb"))
+            )
+            robot = Robot(namespace)
+            stack.callback(robot.node.destroy_node)
+            return robot, process, log
+
+        yield start
+
+
+def floats(message):
+    return np.frombuffer(message.data, "<f4").reshape(message.height, message.width)
+
+
+def test_outputs_are_the_engines_with_the_inputs_header_and_size(start, drive):
+    robot, _, _ = start(method="frozen")
+    small = drive[0].frame
+    sparse_m = np.zeros((896, 2304), np.float32)
+    sparse_m[::4, ::4] = small.sparse_depth_m
+    frame = replace(
+        small,
+        image=small.image.repeat(4, 0).repeat(4, 1),
+        sparse_depth_m=sparse_m,
+        intrinsics=small.intrinsics * [[4], [4], [1]],
+    )
+    answers = robot.ask(frame)
+
+    expected = Engine(load_settings({"method": "frozen"})).predict(frame)
+    assert {message.header.frame_id for message in answers.values()} == {"camera"}
+    assert [answers[name].encoding for name in ("image", "uncertainty", "color")] == [
+        "32FC1",
+        "32FC1",
+        "rgb8",
+    ]
+    depth_m = floats(answers["image"])
+    np.testing.assert_allclose(depth_m, expected.masked(expected.depth_m), rtol=1e-3)
+    np.testing.assert_allclose(
+        floats(answers["uncertainty"]), expected.masked(expected.uncertainty_m), rtol=1e-3
+    )
+    np.testing.assert_array_equal(answers["camera_info"].k, frame.intrinsics.ravel())
+
+    cloud = answers["points"]
+    assert [(field.name, field.offset, field.datatype) for field in cloud.fields] == [
+        ("x", 0, 7),
+        ("y", 4, 7),
+        ("z", 8, 7),
+        ("rgb", 12, 7),
+    ]
+    pixels = np.frombuffer(cloud.data, "<f4").reshape(-1, 4)[:, :3] @ frame.intrinsics.T
+    np.testing.assert_allclose(
+        (pixels / pixels[:, 2:])[:, 1::-1], np.argwhere(depth_m > 0), atol=0.01
+    )
+    colours = np.frombuffer(cloud.data, np.uint8).reshape(-1, 16)[:, 14:11:-1]
+    np.testing.assert_array_equal(colours, frame.image[depth_m > 0])
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_bad_messages_are_dropped_with_one_error_and_a_signal_ends_it_quietly(start, drive, stop):
+    robot, process, log = start()
+    robot.ask(drive[0].frame)
+    for sample in drive[1:4]:
+        robot.send(sample.frame, step=3)
+        time.sleep(0.2)
+    robot.ask(drive[4].frame)
+    process.send_signal(stop)
+    assert process.wait(PATIENCE_S) == 0
+    (error,) = [line for line in log.read_text().splitlines() if "ERROR" in line]
+    assert "dropped a frame: a 576x224 rgb8 image with step 3" in error
+    assert "Traceback" not in log.read_text()
+
+
+def test_an_idle_node_says_why_and_describes_its_parameters(start):
+    robot, _, log = start(image="elsewhere")
+    robot.until(lambda: "nothing has arrived on image" in log.read_text())
+    client = robot.node.create_client(
+        DescribeParameters, "dense_tta_completion/describe_parameters"
+    )
+    assert client.wait_for_service(PATIENCE_S)
+    reply = client.call_async(DescribeParameters.Request(names=["learn_share"]))
+    robot.until(reply.done)
+    (descriptor,) = reply.result().descriptors
+    assert "Share of the time" in descriptor.description
+    assert descriptor.floating_point_range[0].to_value == 1
+
+
+@pytest.mark.parametrize(
+    ("parameters", "cause"),
+    [
+        ({"capr.gaet": False}, "the nearest is 'capr.gate'"),
+        (
+            {"model": "absent.safetensors", "range_input": "sparse_depth"},
+            "absent.safetensors does not exist",
+        ),
+    ],
+)
+def test_a_bad_start_is_one_line(parameters, cause):
+    result = subprocess.run(
+        NodeSpec("adapt_node", "bad", parameters).command(),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 2
+    assert cause in line
+
+
+@pytest.fixture
+def _tf2_msgs(tmp_path, monkeypatch):
+    if importlib.util.find_spec("tf2_msgs"):
+        return
+    if not shutil.which("c++"):
+        pytest.skip("tf2_msgs is not installed, and generating it needs a C++ compiler")
+    prefix, build_folder = tmp_path / "install", tmp_path / "build"
+    monkeypatch.setenv("AMENT_PREFIX_PATH", sys.prefix)
+    monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
+    options = {
+        "CMAKE_PREFIX_PATH": sys.prefix,
+        "CMAKE_INSTALL_PREFIX": prefix,
+        "Python3_EXECUTABLE": sys.executable,
+    }
+    defines = [f"-D{name}={value}" for name, value in options.items()]
+    subprocess.run(
+        ["cmake", "-S", Path(__file__).with_name("tf_message"), "-B", build_folder, *defines],
+        check=True,
+    )
+    subprocess.run(["cmake", "--build", build_folder, "--target", "install", "-j2"], check=True)
+    monkeypatch.setenv(
+        "PYTHONPATH", str(next(prefix.glob("lib/python*/*-packages"))), prepend=os.pathsep
+    )
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(prefix / "lib"), prepend=os.pathsep)
+
+
+def replay_and_score(graph, bag, scores):
+    graph.start(NodeSpec("score_node", "score", {"out": str(scores)}))
+    graph.wait(
+        graph.start(
+            NodeSpec("replay_node", "replay", {"source": str(bag), "subscribers": 2, "rate": 0.3})
+        )
+    )
+
+
+def assert_accurate(scores):
+    result = json.loads(scores.read_text())
+    assert result["mean"]["answered"] > 0.3
+    assert result["mean"]["delta1"] > 0.8
+
+
+@pytest.mark.usefixtures("_tf2_msgs")
+def test_a_replayed_cloud_is_placed_by_tf(drive_bag, tmp_path):
+    with LocalGraph() as graph:
+        graph.start(*adapt_plan({}))
+        replay_and_score(graph, drive_bag, tmp_path / "scores.json")
+    assert_accurate(tmp_path / "scores.json")
+
+
+@pytest.mark.skipif(
+    not importlib.util.find_spec("launch_ros"), reason="needs launch_ros: run colcon test"
+)
+def test_the_launch_file_answers_a_replay(drive_bag, tmp_path):
+    with subprocess.Popen(
+        ["ros2", "launch", "--noninteractive", "dense_tta_ros", "adapt.launch.py"]
+    ) as launch:
+        try:
+            with LocalGraph() as graph:
+                replay_and_score(graph, drive_bag, tmp_path / "scores.json")
+        finally:
+            launch.send_signal(signal.SIGINT)
+    assert_accurate(tmp_path / "scores.json")
+
+
+def test_the_demo_prints_both_methods_and_writes_an_animation(drive_bag, tmp_path, capsys):
+    assert main(["demo", str(drive_bag), "--out", str(tmp_path)]) == 0
+    table = capsys.readouterr().out.partition("median latency ms")[2]
+    assert [line.split()[0] for line in table.splitlines()[2:4]] == ["frozen", "capr"]
+    with Picture.open(tmp_path / "demo.webp") as animation:
+        assert animation.size == (576, 3 * 224)
+        assert animation.n_frames > 1

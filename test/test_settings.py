@@ -1,0 +1,63 @@
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.ros.plan import adapt_plan
+from dense_tta_ros.settings import Settings, load_settings
+from dense_tta_ros.settings_text import GENERATED, parameter_file
+
+
+@pytest.mark.parametrize(
+    ("overrides", "cause"),
+    [
+        ({"metod": "capr"}, "unknown setting 'metod'; the nearest is 'method'"),
+        ({"gate": False}, "the nearest is 'capr.gate'"),
+        ({"learn_share": "2"}, "learn_share='2': Input should be less than or equal to 1"),
+        ({"capr.model_lr": "nan"}, "capr.model_lr='nan'"),
+        ({"method": "CAPR"}, "'capr' or 'capr-paper'"),
+        ({"sensors.extrinsics": "0 0 0 1.57 0 1.57"}, "x y z qx qy qz qw"),
+        ({"sensors.extrinsics": "0 0 0 0 0 0 0"}, "unit quaternion"),
+        ({"sensors.extrinsics": "nan 0 0 0 0 0 1"}, "unit quaternion"),
+        ({"range_input": "none"}, "needs range data"),
+    ],
+)
+def test_a_bad_setting_is_one_line_that_names_the_cause(overrides, cause):
+    with pytest.raises(InputError, match=re.escape(cause)) as error:
+        load_settings(overrides)
+    assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "typed", ["1 0 0 0 0 0 1", "[1, 0, 0, 0, 0, 0, 1]", [1.0, 0, 0, 0, 0, 0, 1]]
+)
+def test_extrinsics_may_be_text_or_a_list(typed):
+    text = load_settings({"sensors.extrinsics": typed}).sensors.extrinsics
+    assert [float(word) for word in text.split()] == [1, 0, 0, 0, 0, 0, 1]
+
+
+def test_a_preset_lies_between_the_defaults_and_the_user():
+    capr = load_settings({"method": "capr-paper", "capr.proxy_weight": "0.7"}).capr
+    assert (capr.model_lr, capr.proxy_weight) == (0, 0.7)
+
+
+def test_uncommenting_the_parameter_file_gives_the_defaults():
+    text = re.sub(r"# ([\w.]+: \S+)$", r"\1", parameter_file(), flags=re.MULTILINE)
+    parameters = yaml.safe_load(text)["/**"]["ros__parameters"]
+    assert "capr.gate" in parameters
+    assert load_settings(parameters) == Settings()
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_generated_files_are_current(name):
+    assert (Path(__file__).parents[1] / name).read_text("utf-8") == GENERATED[name](), (
+        "run make docs"
+    )
+
+
+def test_the_launch_plan_finds_camera_info_and_follows_the_range_input():
+    (node,) = adapt_plan({"image": "/cam/image_rect", "sparse_depth": "/sparse"})
+    assert node.remappings["camera_info"] == "/cam/camera_info"
+    assert node.parameters == {"task": "completion", "range_input": "sparse_depth"}
