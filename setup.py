@@ -25,6 +25,7 @@ setup(
         (f"share/{NAME}/config", listed("config/*.yaml")),
     ],
     install_requires=[
+        "apsw>=3.40",
         "numpy>=1.24",
         "opencv-python-headless>=4.8",
         "pillow>=9",

@@ -53,7 +53,7 @@
     # capr.withheld_share: 0.25
 
     # Weight of the cosine proxy loss.
-    # capr.proxy_weight: 0.01
+    # capr.proxy_weight: 0.3
 
     # Weight of the error at the input points, in metres.
     # capr.sparse_weight: 0.0
@@ -68,4 +68,4 @@
     # capr.gate: "error"
 
     # Decay of the moving average of weights that answers. 0: the latest.
-    # capr.averaging: 0.8
+    # capr.averaging: 0.5

@@ -12,7 +12,9 @@ from dense_tta_ros.errors import InputError
 
 
 class Group(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
+    )
 
 
 G = TypeVar("G", bound=Group)
@@ -26,7 +28,10 @@ class SensorSettings(Group):
         description="Largest gap between the stamps of an image and its range data.",
     )
     range_offset_s: float = Field(
-        default=0.0, description="Added to the stamps of range data before pairing."
+        default=0.0,
+        ge=-1e10,
+        le=1e10,
+        description="Added to the stamps of range data before pairing.",
     )
     extrinsics: str = Field(
         default="",
@@ -72,7 +77,7 @@ class CaprSettings(Group):
         le=0.9,
         description="Share of points withheld from a learning step as its targets.",
     )
-    proxy_weight: float = Field(default=0.01, ge=0, description="Weight of the cosine proxy loss.")
+    proxy_weight: float = Field(default=0.3, ge=0, description="Weight of the cosine proxy loss.")
     sparse_weight: float = Field(
         default=0.0, ge=0, description="Weight of the error at the input points, in metres."
     )
@@ -88,7 +93,7 @@ class CaprSettings(Group):
         "points, the proxy loss against its source level, or nothing.",
     )
     averaging: float = Field(
-        default=0.8,
+        default=0.5,
         ge=0,
         lt=1,
         description="Decay of the moving average of weights that answers. 0: the latest.",
@@ -108,7 +113,7 @@ class Settings(Group):
     )
     device: str = Field(
         default="auto",
-        pattern=r"^(auto|cpu|cuda(:\d+)?)$",
+        pattern=r"^(auto|cpu|cuda(:(0|[1-9]\d?))?)$",
         description="auto, cpu, cuda or cuda:N. auto: CUDA if present.",
     )
     precision: Literal["auto", "fp32", "bf16"] = Field(

@@ -50,3 +50,11 @@ def test_sparse_depth_of_another_size_is_refused():
     ).take()
     with pytest.raises(InputError, match="4x3 but the image is 40x30"):
         capture.decode()
+
+
+def test_a_stream_that_stops_is_named_and_not_blamed_on_stamps():
+    assembler = assemble("points", cloud_at(10**9), extrinsics="0 0 0 0 0 0 1")
+    assert assembler.take()
+    assert assembler.explain_silence("points") is None
+    assembler.add("image", IMAGE)
+    assert assembler.explain_silence("points") == "nothing is arriving on points"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.sensors.camera import decode_camera
+from dense_tta_ros.sensors.camera import decode_camera, is_rectified
 from dense_tta_ros.sensors.messages import camera_info_message, header
 
 SHAPE = (240, 320)
@@ -83,6 +83,7 @@ def test_the_nearest_point_wins_and_those_behind_are_culled():
     ("change", "cause"),
     [
         ({"k": [0] * 9, "p": [0] * 12}, "not calibrated"),
+        ({"p": [500, 500, 0, 0, 500, 500, 0, 0, 0, 0, 1, 0]}, "not calibrated"),
         ({"width": 640}, "describes 640x240 images, not 320x240"),
         ({"d": [0.1] * 4, "distortion_model": "fov"}, "unknown distortion: 'fov'"),
     ],
@@ -90,3 +91,8 @@ def test_the_nearest_point_wins_and_those_behind_are_culled():
 def test_unusable_camera_info_is_refused_with_the_cause(change, cause):
     with pytest.raises(InputError, match=cause):
         decode_camera(replace(INFO, **change), SHAPE, rectified=False)
+
+
+def test_a_topic_is_rectified_by_its_own_word_and_not_by_part_of_one():
+    names = ["/cam/image_rect_color", "/zed/rgb/rectified", "/direct/image_raw", "/unrectified"]
+    assert [is_rectified(name) for name in names] == [True, True, False, False]

@@ -130,6 +130,33 @@ def test_topics_of_a_users_bag_are_found_or_asked_for(drive_bag, drive, tmp_path
     np.testing.assert_array_equal(found[-1].frame.sparse_depth_m, drive[-1].frame.sparse_depth_m)
 
 
+def test_a_rectified_image_stays_rectified_when_its_topic_is_renamed(drive_bag, drive, tmp_path):
+    with Writer(tmp_path / "bag", version=9) as writer:
+        names = {topic: f"/{topic}" for topic in TOPICS} | {"image": "/image_rect"}
+        outlets = {
+            topic: writer.add_connection(name, TOPICS[topic], typestore=TYPESTORE)
+            for topic, name in names.items()
+        }
+        for topic, time_ns, content in open_source(drive_bag).first(1).messages():
+            if topic == "camera_info":
+                content.d = np.array([-0.3, 0.1, 0, 0, 0])
+            writer.write(outlets[topic], time_ns, serialize(content))
+    assert main(["convert", str(tmp_path / "bag"), "--out", str(tmp_path / "converted")]) == 0
+    (sample,) = samples(tmp_path / "converted")
+    np.testing.assert_array_equal(sample.frame.sparse_depth_m, drive[0].frame.sparse_depth_m)
+
+
+def test_ground_truth_may_follow_its_image(drive_bag, drive):
+    source = open_source(drive_bag)
+    late = sorted(
+        source.messages(), key=lambda m: m.time_ns + 250_000_000 * (m.topic == "ground_truth")
+    )
+    found = read_samples(replace(source, messages=lambda: iter(late)), SensorSettings())
+    np.testing.assert_array_equal(
+        [each.truth_m for each in found], [each.truth_m for each in drive]
+    )
+
+
 def test_a_recording_with_no_transform_says_so(drive_bag):
     source = open_source(drive_bag)
     without = replace(

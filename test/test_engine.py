@@ -50,7 +50,7 @@ def test_the_newest_frame_wins_while_the_model_is_busy(drive):
         Engine(load_settings({"method": "frozen"})),
         0,
         lambda _, frame, __: answered.put(frame),
-        answered.put,
+        print,
     )
     live.submit(SimpleNamespace(decode=slow_decode))
     started.wait(30)
@@ -65,9 +65,7 @@ def test_the_newest_frame_wins_while_the_model_is_busy(drive):
 
 def test_an_error_costs_one_frame_and_learnt_weights_reach_the_answers(drive):
     results, frame = queue.Queue(), drive[2].frame
-    live = LiveEngine(
-        Engine(load_settings({})), 1, lambda *answer: results.put(answer[2]), results.put
-    )
+    live = LiveEngine(Engine(load_settings({})), 1, *[lambda *report: results.put(report[-1])] * 2)
 
     def answer(decode):
         live.submit(SimpleNamespace(decode=decode))

@@ -187,7 +187,7 @@ def test_bad_messages_are_dropped_with_one_error_and_a_signal_ends_it_quietly(st
 
 def test_an_idle_node_says_why_and_describes_its_parameters(start):
     robot, _, log = start(image="elsewhere")
-    robot.until(lambda: "nothing has arrived on image" in log.read_text())
+    robot.until(lambda: "nothing is arriving on image" in log.read_text())
     client = robot.node.create_client(
         DescribeParameters, "dense_tta_completion/describe_parameters"
     )
@@ -202,6 +202,13 @@ def test_an_idle_node_says_why_and_describes_its_parameters(start):
 @pytest.mark.parametrize(
     ("parameters", "cause"),
     [
+        (
+            {
+                "qos_overrides./image.subscription.reliability": "reliabel",
+                "range_input": "sparse_depth",
+            },
+            "reliabel",
+        ),
         ({"capr.gaet": False}, "the nearest is 'capr.gate'"),
         (
             {"model": "absent.safetensors", "range_input": "sparse_depth"},
@@ -260,6 +267,7 @@ def assert_accurate(scores):
     result = json.loads(scores.read_text())
     assert result["mean"]["answered"] > 0.3
     assert result["mean"]["delta1"] > 0.8
+    assert result["mean"]["coverage_90"] > 0.75
 
 
 @pytest.mark.usefixtures("_tf2_msgs")
@@ -292,3 +300,26 @@ def test_the_demo_prints_both_methods_and_writes_an_animation(drive_bag, tmp_pat
     with Picture.open(tmp_path / "demo.webp") as animation:
         assert animation.size == (576, 3 * 224)
         assert animation.n_frames > 1
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_demo_is_quiet_and_leaves_nothing(drive_bag, tmp_path, stop):
+    command = [
+        sys.executable,
+        "-m",
+        "dense_tta_ros.cli",
+        "demo",
+        drive_bag,
+        "--out",
+        tmp_path / "out",
+    ]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        command, env=os.environ | {"TMPDIR": str(tmp_path)}, start_new_session=True, **pipes
+    ) as demo:
+        assert "Replaying" in demo.stdout.readline()
+        time.sleep(0.1)
+        os.killpg(demo.pid, stop)
+        _, errors = demo.communicate(timeout=PATIENCE_S)  # the nodes hold the pipes while they live
+    assert (demo.returncode, "Traceback" in errors) == (130, False)
+    assert not list(tmp_path.glob("dense-tta-*"))

@@ -1,1 +1,3 @@
 """Metrics, the lockstep runner and its report."""
+
+DEPTH_RANGE_M = (0.2, 80.0)  # scored unless the user says otherwise

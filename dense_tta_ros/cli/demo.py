@@ -14,6 +14,7 @@ from dense_tta_ros.benchmark.report import means_table, segments_table
 from dense_tta_ros.data.bag import write_bag
 from dense_tta_ros.data.readers import open_source, read_captures
 from dense_tta_ros.data.source import Source
+from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.ros.local import LocalGraph
 from dense_tta_ros.ros.plan import NodeSpec, adapt_plan
@@ -29,6 +30,7 @@ def run(options: Namespace) -> None:
         )
     overrides = {"model": options.model, **dict(options.set)}
     settings = load_settings(overrides)
+    Engine(settings)  # a bad model or device should fail before the long steps
     range_m = check_depth_range(*options.depth_range)
     source = open_source(options.source, dict(options.topic))
     overrides |= _sensor_settings(source, settings.sensors)
@@ -65,7 +67,6 @@ def _sensor_settings(source: Source, sensors: SensorSettings) -> dict[str, str]:
     """Return what a node needs to know that the replayed topics may not tell it."""
     capture = next(item for _, item in read_captures(source, sensors) if isinstance(item, Capture))
     known: dict[str, str] = {"range_input": source.range_input}
-    known["sensors.image_geometry"] = "rectified" if capture.camera.distortion is None else "raw"
     if capture.extrinsics is not None:  # PyPI's ROS has no tf2_msgs
         known["sensors.extrinsics"] = pose_text(capture.extrinsics)
     return known
@@ -80,7 +81,7 @@ def _replay(bag: Path, settings: dict[str, Any], scoring: dict[str, Any]) -> dic
         graph.wait(
             graph.start(NodeSpec("replay_node", "replay", {"source": str(bag), "subscribers": 2}))
         )
-    result: dict[str, Any] = json.loads(scores.read_text("utf-8"))
-    if not result["mean"]["answered"]:
-        raise InputError("adapt_node published nothing: its log above says why")
+    result: dict[str, Any] = json.loads(scores.read_text("utf-8")) if scores.exists() else {}
+    if not result.get("segments"):
+        raise InputError("no answer could be scored: the log above says why")
     return result

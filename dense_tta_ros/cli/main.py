@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from dense_tta_ros import __version__
 from dense_tta_ros.allocator import keep_freed_memory
+from dense_tta_ros.benchmark import DEPTH_RANGE_M
 from dense_tta_ros.errors import InputError
 
 SOURCE_HELP = "a bag, a KITTI raw drive, a plain folder, or the word 'simulated'"
@@ -92,8 +94,8 @@ def build_parser() -> argparse.ArgumentParser:
         each.add_argument("--model", default="", help="a model file (default: the packaged model)")
     for each in (demo, bench):
         each.add_argument(
-            "--depth-range", type=float, nargs=2, default=(0.2, 80.0), metavar=("MIN", "MAX"),
-            help="metres that are scored (default: 0.2 80)",
+            "--depth-range", type=float, nargs=2, default=DEPTH_RANGE_M, metavar=("MIN", "MAX"),
+            help="metres that are scored (default: %(default)s)",
         )  # fmt: skip
     repeatable: dict[str, Any] = {"type": _assignment, "action": "append", "default": []}
     for each in (demo, bench, train, prepare):
@@ -110,6 +112,9 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     keep_freed_memory()
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that child nodes and drafts are cleared
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     try:
         importlib.import_module(f"dense_tta_ros.cli.{options.command}").run(options)
     except (InputError, OSError) as error:

@@ -45,6 +45,7 @@ def load_training_set(
         raise InputError(f"{options.out} exists already, and is left as it is")
     if not (options.sources or options.scenes):
         raise InputError("there is nothing to train on: name recordings or raise --scenes")
+    options.out.parent.mkdir(parents=True, exist_ok=True)
     sources = []
     for root in options.sources:
         if not (paths := find_recordings(root)):

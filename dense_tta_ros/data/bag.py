@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import apsw
+import numpy as np
 from rosbags.highlevel import AnyReader, AnyReaderError
 from rosbags.interfaces import (
     Qos,
@@ -20,6 +22,7 @@ from rosbags.rosbag2 import Writer
 
 from dense_tta_ros.data.source import RangeInput, Source
 from dense_tta_ros.errors import InputError
+from dense_tta_ros.sensors.camera import is_rectified
 from dense_tta_ros.sensors.images import METRES_PER_UNIT
 from dense_tta_ros.sensors.messages import TOPICS, TYPESTORE, Message, serialize
 
@@ -67,13 +70,15 @@ def open_bag(path: Path, chosen: Mapping[str, str]) -> Source:
         with _reader(path) as reader:
             wanted = [connection for connection in reader.connections if connection.topic in topics]
             for connection, time_ns, raw in reader.messages(wanted):
-                yield Message(
-                    topics[connection.topic], time_ns, reader.deserialize(raw, connection.msgtype)
-                )
+                topic = topics[connection.topic]
+                content: Any = reader.deserialize(raw, connection.msgtype)
+                if topic == "camera_info" and is_rectified(names["image"]):
+                    content.d = np.zeros_like(
+                        content.d
+                    )  # the name that said so is about to be lost
+                yield Message(topic, time_ns, content)
 
-    return Source(
-        path.resolve().stem, messages, frames, ranges, "ground_truth" in names, names["image"]
-    )
+    return Source(path.resolve().stem, messages, frames, ranges, "ground_truth" in names)
 
 
 @contextmanager
@@ -81,7 +86,7 @@ def _reader(path: Path) -> Iterator[AnyReader]:
     try:
         with AnyReader([path], default_typestore=TYPESTORE) as reader:
             yield reader
-    except AnyReaderError as error:
+    except (AnyReaderError, apsw.Error) as error:
         raise InputError(f"{path} is not a readable bag: {error}") from None
 
 

@@ -1,5 +1,6 @@
 """KITTI raw drives: the left colour camera and the Velodyne."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def is_kitti_drive(path: Path) -> bool:
 
 
 def open_kitti_drive(drive: Path) -> Source:
-    drive = drive.absolute()
+    drive = Path(os.path.abspath(drive))  # noqa: PTH100 - a linked drive has its calibration beside the link
     intrinsics, extrinsics = read_calibration(drive.parent)
     images = files_by_stem(drive / CAMERA / "data", IMAGE_SUFFIXES)
     scans = files_by_stem(drive / LIDAR / "data", (".bin",))

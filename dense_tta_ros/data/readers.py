@@ -1,6 +1,8 @@
 """From a path to a source, and from a source to frames."""
 
+from collections import deque
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from dense_tta_ros.sensors.pairing import QUEUE_LENGTH
 from dense_tta_ros.settings import SensorSettings
 
 SIMULATED = "simulated"
+TRUTH_DELAY_FRAMES = 10
 EXPECTED = (
     "a rosbag2, a KITTI raw drive (image_02/, velodyne_points/) "
     "or a plain folder (image/, sparse_depth/, K.txt)"
@@ -53,7 +56,7 @@ def read_captures(
     source: Source, settings: SensorSettings
 ) -> Iterator[tuple[int, Capture | Message]]:
     """Stream a source, timed, with its images, camera_info and range data joined in captures."""
-    assembler = Assembler(settings, source.image_topic)
+    assembler = Assembler(settings)
     captured, error, time_ns = False, None, 0
 
     def ready() -> Iterator[tuple[int, Capture]]:
@@ -84,19 +87,26 @@ def read_captures(
 
 def read_samples(source: Source, settings: SensorSettings) -> Iterator[Sample]:
     truths: dict[int, Any] = {}
-    segment = source.name
+    waiting: deque[Sample] = deque()  # for ground truth that was recorded after its image
+
+    def with_truth(sample: Sample) -> Sample:
+        truth = truths.pop(sample.frame.stamp_ns, None)
+        if truth is None:
+            return sample
+        if (truth.height, truth.width) != sample.frame.image.shape[:2]:
+            raise InputError(f"ground_truth is {truth.width}x{truth.height}, unlike the image")
+        return replace(sample, truth_m=decode_depth(truth))
+
+    segment, patience = source.name, TRUTH_DELAY_FRAMES * source.has_truth
     for _, item in read_captures(source, settings):
         if isinstance(item, Capture):
-            frame = item.decode()
-            truth = truths.pop(frame.stamp_ns, None)
-            if truth is not None and (truth.height, truth.width) != frame.image.shape[:2]:
-                raise InputError(
-                    f"ground_truth is {truth.width}x{truth.height}, which is not the image's size"
-                )
-            yield Sample(frame, None if truth is None else decode_depth(truth), segment)
+            waiting.append(Sample(item.decode(), segment=segment))
         elif item.topic == "segment":
             segment = item.content.data
         elif item.topic == "ground_truth":
             truths[stamp_ns(item.content)] = item.content
             if len(truths) > QUEUE_LENGTH:
                 del truths[next(iter(truths))]
+        while waiting and (len(waiting) > patience or waiting[0].frame.stamp_ns in truths):
+            yield with_truth(waiting.popleft())
+    yield from map(with_truth, waiting)

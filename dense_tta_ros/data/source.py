@@ -19,9 +19,8 @@ class Source:
     """A recording that can be streamed any number of times.
 
     Attributes:
-        messages: starts a stream, in order of time. A frame's `ground_truth` precedes its image.
+        messages: starts a stream, in order of time.
         frames: how many to expect, for progress bars.
-        image_topic: the image's name in the recording, which tells whether it is rectified.
     """
 
     name: str
@@ -29,7 +28,6 @@ class Source:
     frames: int
     range_input: RangeInput
     has_truth: bool
-    image_topic: str = "image"
 
     def first(self, frames: int) -> "Source":
         """Return a source that ends with its image number `frames`."""

@@ -60,7 +60,7 @@ class Engine:
                 Capr(checkpoint, settings.capr, self.device, settings.seed),
             )
         if settings.precision == "bf16" or (
-            settings.precision == "auto" and bf16_pays(model, self.device)
+            settings.precision == "auto" and bf16_pays(settings.model, self.device)
         ):
             self.precision = "bf16"
         return ModelPredictor(model, self.device, self.precision == "bf16"), learner

@@ -1,5 +1,6 @@
 """The choice of device and precision."""
 
+import functools
 import time
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.methods.frozen import ModelPredictor
-from dense_tta_ros.models.contract import CompletionModel
+from dense_tta_ros.models.checkpoint import load_checkpoint
 
 MIN_SPEED_UP = 1.15  # clear of timing noise, so that a machine gets the same answer every time
 MAX_DEPTH_CHANGE = 0.001
@@ -26,11 +27,15 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-def bf16_pays(model: CompletionModel, device: torch.device) -> bool:
-    """Measure whether bf16 answers faster than fp32 on this CPU, and with the same depth."""
+@functools.cache
+def bf16_pays(model_name: str, device: torch.device) -> bool:
+    """Measure whether bf16 answers faster than fp32 on this CPU, and with the same depth.
+
+    Once a process, so that methods run side by side share one precision.
+    """
     if device.type != "cpu":
         return False
-    frame = probe_frame()
+    model, frame = load_checkpoint(model_name).model, _probe_frame()
     (full_s, full_m), (half_s, half_m) = (
         _trial(ModelPredictor(model, device, bf16), frame) for bf16 in (False, True)
     )
@@ -40,7 +45,7 @@ def bf16_pays(model: CompletionModel, device: torch.device) -> bool:
     )
 
 
-def probe_frame() -> Frame:
+def _probe_frame() -> Frame:
     """Return a small frame: a box before a slope."""
     rng = np.random.default_rng(0)
     depth_m = np.repeat(np.linspace(30, 5, 160, dtype=np.float32)[:, None], 320, axis=1)

@@ -50,7 +50,8 @@ class _Mailbox(Generic[T]):
 class LiveEngine(Generic[C]):
     """Answers the newest capture in one thread, and learns from the newest answered in another.
 
-    An exception costs only the frame that raised it: it goes to `on_error`, and the thread goes on.
+    An exception costs only the frame that raised it: `on_error` gets the consequence and the
+    exception, and the thread goes on.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class LiveEngine(Generic[C]):
         engine: Engine,
         learn_share: float,
         on_answer: Callable[[C, Frame, Prediction], None],
-        on_error: Callable[[Exception], None],
+        on_error: Callable[[str, Exception], None],
     ) -> None:
         self._engine, self._learn_share = engine, learn_share
         self._on_answer, self._on_error = on_answer, on_error
@@ -94,7 +95,7 @@ class LiveEngine(Generic[C]):
                 self.answered += 1
                 self._frames.put(frame)
             except Exception as error:
-                self._on_error(error)
+                self._on_error("dropped a frame", error)
             self._not_answering.set()
 
     def _learn(self) -> None:
@@ -106,7 +107,7 @@ class LiveEngine(Generic[C]):
                 with torch.autograd.graph.saved_tensors_hooks(self._give_way, self._give_way):
                     self.learned += self._engine.learn(frame)
             except Exception as error:
-                self._on_error(error)
+                self._on_error("skipped a learning step", error)
             worked_s = time.monotonic() - start - self._paused_s
             self._stopping.wait(worked_s * (1 / self._learn_share - 1) - self._paused_s)
 

@@ -6,20 +6,19 @@ from functools import partial
 from typing import Any
 
 from rclpy.qos import qos_profile_sensor_data
-from rclpy.qos_overriding_options import QoSOverridingOptions
 
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.engine.live import LiveEngine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame, Prediction
-from dense_tta_ros.ros.base import LATCHED, SchemaNode, message_type, topic_name
+from dense_tta_ros.ros.base import LATCHED, SchemaNode, message_type, overridable_qos, topic_name
 from dense_tta_ros.ros.outputs import DepthOutputs
 from dense_tta_ros.sensors.assembler import Assembler, Capture
 from dense_tta_ros.settings import load_settings
 
 THROTTLE_S = 5.0
 MAX_KINDS_OF_ERROR = 100
-SILENCE_CHECK_S = 2.0
+SILENCE_CHECK_S = 4.0
 SILENCE_REPEAT_S = 30.0
 
 
@@ -37,25 +36,23 @@ class AdaptNode(SchemaNode):
         self._outputs = DepthOutputs(self)
         self._assembler = Assembler(settings.sensors, self.resolve_topic_name("image"))
         self._logged_at: dict[str, float] = {}
-        self._paired = 0
 
-        overrides = QoSOverridingOptions.with_default_policies()
         inputs = ("image", "camera_info", settings.range_input)
         for topic in inputs:
-            receive = partial(self._receive, topic)
-            self.create_subscription(
-                message_type(topic),
-                topic,
-                receive,
-                qos_profile_sensor_data,
-                qos_overriding_options=overrides,
-            )
+            with overridable_qos() as options:
+                self.create_subscription(
+                    message_type(topic),
+                    topic,
+                    partial(self._receive, topic),
+                    qos_profile_sensor_data,
+                    qos_overriding_options=options,
+                )
         for topic, qos in (("tf", 100), ("tf_static", LATCHED)) if needs_tf else ():
             self.create_subscription(
                 message_type(topic), topic_name(topic), partial(self._receive, topic), qos
             )
         self.create_timer(SILENCE_CHECK_S, self._explain_silence)
-        self._live = LiveEngine(engine, settings.learn_share, self._answer, self._drop)
+        self._live = LiveEngine(engine, settings.learn_share, self._answer, self._report)
         self.get_logger().info(
             f"{settings.method} on {engine.device} in {engine.precision}, listening to "
             + ", ".join(map(self.resolve_topic_name, inputs))
@@ -68,14 +65,12 @@ class AdaptNode(SchemaNode):
         )
 
     def _receive(self, topic: str, message: Any) -> None:
-        self._assembler.add(topic, message)
         try:
+            self._assembler.add(topic, message)
             while capture := self._assembler.take():
                 self._live.submit(capture)
-                self._paired += 1
-        except InputError as error:
-            self._paired += 1
-            self._drop(error)
+        except Exception as error:
+            self._report("dropped a frame", error)
 
     def _answer(self, capture: Capture, frame: Frame, prediction: Prediction) -> None:
         self._outputs.publish(capture, frame, prediction)
@@ -86,17 +81,13 @@ class AdaptNode(SchemaNode):
                 "the image's frame is optical (z forward)"
             )
 
-    def _drop(self, error: Exception) -> None:
-        self._log_error(
-            f"dropped a frame: {error if isinstance(error, InputError) else repr(error)}"
-        )
+    def _report(self, consequence: str, error: Exception) -> None:
+        self._log_error(f"{consequence}: {error if isinstance(error, InputError) else repr(error)}")
 
     def _explain_silence(self) -> None:
-        if not self._paired:
-            reason = self._assembler.explain_silence(self._settings.range_input)
-            if self._due(reason, SILENCE_REPEAT_S):
-                self.get_logger().warning(f"no output: {reason}")
-        self._paired = 0
+        reason = self._assembler.explain_silence(self._settings.range_input)
+        if reason and self._due(reason, SILENCE_REPEAT_S):
+            self.get_logger().warning(f"no output: {reason}")
 
     def _log_error(self, text: str) -> None:
         if self._due(text, THROTTLE_S):

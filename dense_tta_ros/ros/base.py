@@ -2,13 +2,17 @@
 
 import importlib
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import BaseModel
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.qos_overriding_options import QoSOverridingOptions
 
+from dense_tta_ros.errors import InputError
 from dense_tta_ros.sensors.messages import TOPICS
 from dense_tta_ros.settings import bounds, describe
 
@@ -29,6 +33,15 @@ def message_type(topic: str) -> Any:
 def topic_name(topic: str) -> str:
     """TF is global, and the rest follow the node's namespace."""
     return f"/{topic}" if topic.startswith("tf") else topic
+
+
+@contextmanager
+def overridable_qos() -> Iterator[QoSOverridingOptions]:
+    """Give the options for a publisher or subscription, and name a bad override in one line."""
+    try:
+        yield QoSOverridingOptions.with_default_policies()
+    except (RuntimeError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"a qos_overrides parameter is wrong: {error}") from None
 
 
 class SchemaNode(Node):

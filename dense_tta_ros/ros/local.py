@@ -1,7 +1,6 @@
 """Nodes as child processes, on a DDS domain of their own that stays on this host."""
 
 import os
-import signal
 import subprocess
 from typing import IO
 
@@ -25,13 +24,16 @@ def local_environment() -> dict[str, str]:
 
 
 class LocalGraph:
-    """Stops its nodes on leaving the `with` block, as Ctrl-C would."""
+    """Stops its nodes on leaving the `with` block."""
 
     def __init__(self) -> None:
         self._nodes: dict[subprocess.Popen[bytes], str] = {}
 
     def start(self, node: NodeSpec, log: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(node.command(), env=local_environment(), stdout=log, stderr=log)
+        # In its own session: a terminal's Ctrl-C could reach a node before it can take it quietly.
+        process = subprocess.Popen(
+            node.command(), env=local_environment(), stdout=log, stderr=log, start_new_session=True
+        )
         self._nodes[process] = node.executable
         return process
 
@@ -53,7 +55,7 @@ class LocalGraph:
 
     def __exit__(self, *_: object) -> None:
         for process in self._nodes:
-            process.send_signal(signal.SIGINT)
+            process.terminate()
         for process in self._nodes:
             try:
                 process.wait(STOP_TIMEOUT_S)

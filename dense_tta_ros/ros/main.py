@@ -20,7 +20,9 @@ def use_large_message_profile() -> None:
     """Point Fast DDS at our profile, unless the user has one."""
     if not any(name in os.environ for name in PROFILE_VARIABLES):
         renamed = int(importlib.metadata.version("rclpy").split(".")[0]) >= KILTED_RCLPY
-        os.environ[PROFILE_VARIABLES[renamed]] = str(Path(__file__).with_name("fastdds.xml"))
+        local = os.environ.get("ROS_LOCALHOST_ONLY") == "1"
+        profile = Path(__file__).with_name("fastdds_localhost.xml" if local else "fastdds.xml")
+        os.environ[PROFILE_VARIABLES[renamed]] = str(profile)
 
 
 def run(executable: str) -> int:

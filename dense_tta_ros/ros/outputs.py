@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 from rclpy.node import Node
-from rclpy.qos_overriding_options import QoSOverridingOptions
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 
 from dense_tta_ros.frame import Frame, Prediction
-from dense_tta_ros.ros.base import OUTPUT_PREFIX
+from dense_tta_ros.ros.base import OUTPUT_PREFIX, overridable_qos
 from dense_tta_ros.sensors.assembler import Capture
 from dense_tta_ros.sensors.messages import cloud_message, header, image_message, serialize
 from dense_tta_ros.sensors.previews import depth_preview
@@ -26,13 +25,13 @@ QUEUE_DEPTH = 2
 
 class DepthOutputs:
     def __init__(self, node: Node) -> None:
-        overrides = QoSOverridingOptions.with_default_policies()
-        self._publishers = {
-            name: node.create_publisher(
-                kind, OUTPUT_PREFIX + name, QUEUE_DEPTH, qos_overriding_options=overrides
-            )
-            for name, kind in TYPES.items()
-        }
+        with overridable_qos() as options:
+            self._publishers = {
+                name: node.create_publisher(
+                    kind, OUTPUT_PREFIX + name, QUEUE_DEPTH, qos_overriding_options=options
+                )
+                for name, kind in TYPES.items()
+            }
 
     def publish(self, capture: Capture, frame: Frame, prediction: Prediction) -> None:
         head = header(frame.stamp_ns, frame.frame_id)

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
+from dense_tta_ros.benchmark import DEPTH_RANGE_M
 from dense_tta_ros.benchmark.animation import Animation
 from dense_tta_ros.benchmark.metrics import Scoreboard, check_depth_range, depth_errors, in_range
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.ros.base import OUTPUT_PREFIX, SchemaNode, message_type
-from dense_tta_ros.sensors.images import decode_colour, decode_depth
+from dense_tta_ros.sensors.images import decode_colour, decode_depth, read_pixels
 from dense_tta_ros.sensors.messages import stamp_ns
 from dense_tta_ros.settings import Group, validated
 
 SCORES_VERSION = 1
 QUEUE_DEPTH = 10
 PENDING_FRAMES = 20
+CONNECT_CHECK_S = 0.1
 
 
 class ScoreSettings(Group):
@@ -29,9 +31,9 @@ class ScoreSettings(Group):
         default="stream", description="Names the frames until the topic `segment` does."
     )
     min_depth_m: float = Field(
-        default=0.2, description="The nearest reference depth that is scored."
+        default=DEPTH_RANGE_M[0], description="The nearest reference depth that is scored."
     )
-    max_depth_m: float = Field(default=80.0, description="The farthest.")
+    max_depth_m: float = Field(default=DEPTH_RANGE_M[1], description="The farthest.")
 
 
 class ScoreNode(SchemaNode):
@@ -60,16 +62,25 @@ class ScoreNode(SchemaNode):
                 message_type("image"), topic, partial(self._collect, part), QUEUE_DEPTH
             )
         self.create_subscription(message_type("segment"), "segment", self._rename, QUEUE_DEPTH)
-        # camera_info is small and is sent just before its image, so it marks when a frame starts.
-        self.create_subscription(
-            message_type("camera_info"), "camera_info", self._start_frame, QUEUE_DEPTH
-        )
+        self._connecting = self.create_timer(CONNECT_CHECK_S, self._connect)
+
+    def _connect(self) -> None:
+        """Subscribe to camera_info, which lets a replay start, once the answers can be heard."""
+        if self.count_publishers(self.resolve_topic_name(f"{OUTPUT_PREFIX}uncertainty")):
+            self._connecting.cancel()
+            # It is small and is sent just before its image, so it marks when a frame starts.
+            self.create_subscription(
+                message_type("camera_info"), "camera_info", self._start_frame, QUEUE_DEPTH
+            )
 
     def close(self) -> None:
+        if not self._frames:
+            self.get_logger().warning("saw no frame, so nothing is written")
+            return
         for stamp in list(self._pending):
             self._score(self._pending.pop(stamp))
         scores = {"version": SCORES_VERSION, **self._board.summary()}
-        scores["mean"]["answered"] = len(self._latencies_ms) / max(1, self._frames)
+        scores["mean"]["answered"] = len(self._latencies_ms) / self._frames
         if self._latencies_ms:
             scores["mean"]["median_latency_ms"] = float(np.median(self._latencies_ms))
         Path(self._settings.out).write_text(json.dumps(scores, indent=2) + "\n", "utf-8")
@@ -88,7 +99,7 @@ class ScoreNode(SchemaNode):
         parts[part] = message
         if part == "depth":
             parts["answer_s"] = time.monotonic()
-        if part == "uncertainty" and "depth" in parts:
+        if part == "uncertainty" and parts.keys() >= {"start_s", "depth"}:
             self._score(self._pending.pop(stamp_ns(message)))
 
     def _parts(self, message: Any) -> dict[str, Any]:
@@ -101,15 +112,11 @@ class ScoreNode(SchemaNode):
             return
         self._latencies_ms.append(1000 * (parts["answer_s"] - parts["start_s"]))
         try:
-            depth_m, uncertainty_m = (
-                decode_depth(parts[name]) for name in ("depth", "uncertainty")
-            )
+            depth_m, uncertainty_m = (read_pixels(parts[name]) for name in ("depth", "uncertainty"))
             if "image" in parts:
-                shown = (
-                    np.where(depth_m > 0, each, np.float32(np.nan))
-                    for each in (depth_m, uncertainty_m)
+                self._animation.add(
+                    parts["segment"], decode_colour(parts["image"]), depth_m, uncertainty_m
                 )
-                self._animation.add(parts["segment"], decode_colour(parts["image"]), *shown)
             if "truth" in parts:
                 self._board.add(
                     1,

@@ -1,6 +1,5 @@
 """Messages in, frames out: the one path shared by the node, bags and data sets."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
-from dense_tta_ros.sensors.camera import Camera, decode_camera
+from dense_tta_ros.sensors.camera import Camera, decode_camera, is_rectified
 from dense_tta_ros.sensors.clouds import decode_cloud
 from dense_tta_ros.sensors.images import decode_colour, decode_depth
 from dense_tta_ros.sensors.messages import stamp_ns
@@ -16,6 +15,8 @@ from dense_tta_ros.sensors.pairing import Pairer
 from dense_tta_ros.sensors.projection import transform_points
 from dense_tta_ros.sensors.transforms import TransformTree, pose_matrix
 from dense_tta_ros.settings import SensorSettings
+
+PAIR = "a pair"  # noted among the topics seen
 
 
 @dataclass(frozen=True)
@@ -64,17 +65,19 @@ class Assembler:
     def __init__(self, settings: SensorSettings, image_topic: str = "image") -> None:
         self._settings = settings
         geometry = settings.image_geometry
-        self._rectified = geometry == "rectified" or (geometry == "auto" and "rect" in image_topic)
+        self._rectified = geometry == "rectified" or (
+            geometry == "auto" and is_rectified(image_topic)
+        )
         pose = [float(word) for word in settings.extrinsics.split()]
         self._extrinsics = pose_matrix(pose) if pose else None
         self._pairer = Pairer(round(settings.max_skew_s * 1e9))
         self._transforms = TransformTree()
         self._camera_info: Any = None
         self._pairs: list[tuple[Any, Any]] = []
-        self._received: Counter[str] = Counter()
+        self._seen: set[str] = set()
 
     def add(self, topic: str, message: Any) -> None:
-        self._received[topic] += 1
+        self._seen.add(topic)
         if topic == "camera_info":
             self._camera_info = message
         elif topic in ("tf", "tf_static"):
@@ -95,6 +98,7 @@ class Assembler:
         if not self._pairs or self._camera_info is None:
             return None
         image, ranges = self._pairs.pop(0)
+        self._seen.add(PAIR)
         camera = decode_camera(self._camera_info, (image.height, image.width), self._rectified)
         extrinsics = self._extrinsics if hasattr(ranges, "fields") else None
         if hasattr(ranges, "fields") and extrinsics is None:
@@ -103,12 +107,17 @@ class Assembler:
             )
         return Capture(image, self._camera_info, ranges, camera, extrinsics)
 
-    def explain_silence(self, range_topic: str) -> str:
-        """Say why no capture has come out."""
+    def explain_silence(self, range_topic: str) -> str | None:
+        """Say why nothing has been paired since the last call, or None if something has."""
+        seen, self._seen = self._seen, set()
+        if PAIR in seen:
+            return None
+        if self._camera_info is not None:
+            seen.add("camera_info")
         if missing := [
-            topic for topic in ("image", "camera_info", range_topic) if not self._received[topic]
+            topic for topic in ("image", "camera_info", range_topic) if topic not in seen
         ]:
-            return f"nothing has arrived on {', '.join(missing)}"
+            return f"nothing is arriving on {', '.join(missing)}"
         offset_s = (self._pairer.offset_ns or 0) / 1e9
         return (
             f"no image and {range_topic} are stamped within {self._settings.max_skew_s} s of each "

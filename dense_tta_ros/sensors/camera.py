@@ -1,5 +1,6 @@
 """sensor_msgs/CameraInfo as a camera model (REP 104)."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -75,6 +76,11 @@ class Camera:
         return np.hstack([slopes.reshape(-1, 2) * z, z]).astype(np.float32)
 
 
+def is_rectified(image_topic: str) -> bool:
+    """CameraInfo is the same for raw and rectified images: only the topic's name tells."""
+    return re.search(r"(?<![a-z])rect", image_topic.lower()) is not None
+
+
 def decode_camera(info: Any, shape: tuple[int, int], rectified: bool) -> Camera:
     """Build the model for (H, W) images. With no distortion, P is used wherever it is set."""
     k, p, d = (tuple(map(float, values)) for values in (info.k, info.p, info.d))
@@ -108,6 +114,7 @@ def _camera(
     plausible = (
         (focal_px > MIN_FOCAL_PX).all()
         and (focal_px < MAX_FOCAL_PX).all()
+        and not np.tril(projection, -1).any()
         and projection[2, 2] == 1
     )
     if not (plausible and np.isfinite([*projection.flat, *d]).all()):

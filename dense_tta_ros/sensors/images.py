@@ -18,7 +18,7 @@ def decode_colour(message: Any) -> np.ndarray:
     """Return (H, W, 3) uint8 RGB."""
     try:
         encoding = OPENCV_COLOURS.get(message.encoding, message.encoding)
-        return np.asarray(convert_color(_pixels(message), encoding, "rgb8"))
+        return np.asarray(convert_color(read_pixels(message), encoding, "rgb8"))
     except ImageError:
         raise InputError(
             f"image encoding {message.encoding!r} is not a known colour format"
@@ -31,7 +31,9 @@ def decode_depth(message: Any) -> np.ndarray:
         raise InputError(
             f"depth encoding {message.encoding!r} is neither 32FC1 metres nor 16UC1 millimetres"
         )
-    depth_m = _pixels(message).astype(np.float32) * np.float32(METRES_PER_UNIT[message.encoding])
+    depth_m = read_pixels(message).astype(np.float32) * np.float32(
+        METRES_PER_UNIT[message.encoding]
+    )
     measured = (depth_m > MIN_DEPTH_M) & (depth_m < MAX_DEPTH_M)
     too_far = np.count_nonzero((depth_m >= MAX_DEPTH_M) & (depth_m < np.inf))
     if too_far > np.count_nonzero(measured):
@@ -41,7 +43,8 @@ def decode_depth(message: Any) -> np.ndarray:
     return np.where(measured, depth_m, np.float32(0))
 
 
-def _pixels(message: Any) -> np.ndarray:
+def read_pixels(message: Any) -> np.ndarray:
+    """Return the (H, W) or (H, W, C) values as they are, in native byte order."""
     if message.encoding.startswith("nv"):
         raise InputError(f"planar image encoding {message.encoding!r} is not supported")
     _, _, type_name, channels = to_cvtype(message.encoding)

@@ -1,5 +1,6 @@
 """The TF tree, read from tf2_msgs/TFMessage. tf2_ros is not used, as bags are read with no ROS."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ class _Link(NamedTuple):
 
 def pose_matrix(pose: Sequence[float]) -> np.ndarray:
     """Turn (x, y, z, qx, qy, qz, qw) into a 4x4 matrix."""
-    if not (np.isfinite(pose).all() and np.any(pose[3:])):
+    if not (np.isfinite(pose).all() and 0.5 < math.hypot(*pose[3:]) < 2):
         raise InputError(f"{tuple(pose)} is not a translation and a unit quaternion")
     matrix = np.eye(4)
     matrix[:3, :3], matrix[:3, 3] = Rotation.from_quat(pose[3:]).as_matrix(), pose[:3]
