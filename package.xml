@@ -3,7 +3,7 @@
 <package format="3">
   <name>dense_tta_ros</name>
   <version>0.1.0</version>
-  <description>Dense depth for ROS 2 that adapts online, with no labels</description>
+  <description>Dense depth and segmentation for ROS 2 that adapt online, with no labels</description>
   <maintainer email="maintainers@dense-tta-ros.example">The dense_tta_ros maintainers</maintainer>
   <license>Apache-2.0</license>
 

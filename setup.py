@@ -13,7 +13,7 @@ def listed(pattern: str) -> list[str]:
 setup(
     name=NAME,
     version="0.1.0",
-    description="Dense depth for ROS 2 that adapts online, with no labels",
+    description="Dense depth and segmentation for ROS 2 that adapt online, with no labels",
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
@@ -23,9 +23,11 @@ setup(
         (f"share/{NAME}", ["package.xml"]),
         (f"share/{NAME}/launch", listed("launch/*.launch.py")),
         (f"share/{NAME}/config", listed("config/*.yaml")),
+        (f"share/{NAME}/config/models", listed("config/models/*.yaml")),
     ],
     install_requires=[
         "apsw>=3.40",
+        "huggingface_hub>=0.30",
         "numpy>=1.24",
         "opencv-python-headless>=4.8",
         "pillow>=9",
@@ -37,6 +39,7 @@ setup(
         "tabulate>=0.9",
         "torch>=2.4",
         "tqdm>=4.60",
+        "transformers>=5,<6",
     ],
     extras_require={
         # For machines with no ROS. On a robot these would shadow the distribution's own.

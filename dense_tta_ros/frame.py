@@ -1,6 +1,7 @@
 """Frame and Prediction: what every part speaks."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,10 @@ class Frame:
     frame_id: str = "camera"
 
     @property
+    def shape(self) -> tuple[int, int]:
+        return self.image.shape[0], self.image.shape[1]
+
+    @property
     def focal_px(self) -> float:
         return float(self.intrinsics[1, 1])
 
@@ -33,32 +38,53 @@ class Sample:
     Attributes:
         truth_m: (H, W) float32 reference depth, 0 where there is none.
         segment: the name of the stretch of the stream that the frame belongs to.
+        labels: (H, W) uint8 reference classes, numbered as their data set has it.
     """
 
     frame: Frame
     truth_m: np.ndarray | None = None
     segment: str = ""
+    labels: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
-class Prediction:
-    """A method's answer to one frame.
+class DepthPrediction:
+    """A depth method's answer to one frame.
 
     Attributes:
         depth_m: (H, W) float32, finite everywhere: the best guess, supported or not.
         uncertainty_m: (H, W) float32 bound that the error should stay within 90% of the time.
-        supported: (H, W) bool, False where no measurement backs the guess.
+        supported: (H, W) bool, False where no measurement backs the guess, or it is sky.
+        evidence: what the method's learner wants to know of how the answer was made.
     """
 
     depth_m: np.ndarray
     uncertainty_m: np.ndarray
     supported: np.ndarray
+    evidence: Any = None
 
     @classmethod
-    def empty(cls, shape: tuple[int, ...]) -> "Prediction":
+    def empty(cls, shape: tuple[int, ...]) -> "DepthPrediction":
         """Return the answer to a frame with no measurements."""
         return cls(np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.zeros(shape, bool))
 
     def masked(self, values: np.ndarray) -> np.ndarray:
         """Return `values` as they are published: NaN where unsupported (REP 117)."""
         return np.where(self.supported, values, np.float32(np.nan))
+
+
+@dataclass(frozen=True)
+class LabelPrediction:
+    """A segmentation method's answer to one frame.
+
+    Attributes:
+        labels: (H, W) uint8 Cityscapes train ids.
+        uncertainty: (H, W) float32 in 0-1: one less the probability of the best class.
+    """
+
+    labels: np.ndarray
+    uncertainty: np.ndarray
+    evidence: Any = None
+
+
+Prediction = DepthPrediction | LabelPrediction

@@ -1,4 +1,4 @@
-"""Dense depth from a camera and a LiDAR, adapting online."""
+"""Dense depth and segmentation from a camera and a LiDAR, adapting online."""
 
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch_ros.actions import Node

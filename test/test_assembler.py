@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.sensors import messages as build
-from dense_tta_ros.sensors.assembler import Assembler
+from dense_tta_ros.sensors.assembler import Assembler, UnplacedCloudError
 from dense_tta_ros.settings import SensorSettings
 
 K = np.array([[100.0, 0, 20], [0, 100, 15], [0, 0, 1]])
@@ -58,3 +60,25 @@ def test_a_stream_that_stops_is_named_and_not_blamed_on_stamps():
     assert assembler.explain_silence("points") is None
     assembler.add("image", IMAGE)
     assert assembler.explain_silence("points") == "nothing is arriving on points"
+
+
+def test_depth_pairs_with_a_lidar_while_there_is_one_and_answers_every_image_otherwise():
+    assembler = Assembler(SensorSettings(extrinsics="0 0 0 0 0 0 1"), task="depth")
+    assembler.add("camera_info", INFO)
+    paired = {}
+    for index in range(30):
+        if 5 <= index < 15:
+            assembler.add("points", cloud_at(index * 10**8))
+        assembler.add("image", replace(IMAGE, header=build.header(index * 10**8, "camera")))
+        while capture := assembler.take():
+            paired[build.stamp_ns(capture.image) // 10**8] = capture.ranges is not None
+    assert paired == {index: 5 <= index < 15 for index in (*range(15), *range(19, 30))}
+
+
+def test_a_cloud_with_no_transform_does_not_cost_depth_its_image():
+    assembler = Assembler(SensorSettings(), task="depth")
+    for topic, message in (("camera_info", INFO), ("points", cloud_at(10**9)), ("image", IMAGE)):
+        assembler.add(topic, message)
+    with pytest.raises(UnplacedCloudError, match="TF does not connect"):
+        assembler.take()
+    assert not assembler.take().decode().sparse_depth_m.any()

@@ -10,6 +10,7 @@ from dense_tta_ros.methods import lora, proxy
 from dense_tta_ros.methods.capr import Capr
 from dense_tta_ros.methods.gate import ChangeGate, Gate
 from dense_tta_ros.methods.losses import smoothness_loss, sparse_depth_loss, supervised_loss
+from dense_tta_ros.methods.trust import Trust
 from dense_tta_ros.methods.withhold import withheld_patches
 from dense_tta_ros.models.checkpoint import load_checkpoint
 from dense_tta_ros.models.contract import Estimate
@@ -61,6 +62,17 @@ def test_the_change_gate_learns_a_new_stream_rests_and_wakes_for_better_or_worse
             states.append(gate.is_open)
         assert all(states[3:100])
         assert not any(states[400:])
+
+
+def test_learnt_weights_are_trusted_as_far_as_they_beat_the_source():
+    trusts = [Trust(0.02).observe(error, 1) for error in (1.1, 0.98, 0.97, 0.9)]
+    assert trusts == pytest.approx([0, 0, 0.5, 1])
+
+
+def test_until_they_have_won_the_sources_weights_are_served(drive):
+    source = load_checkpoint("").model.state_dict()
+    for name, value in learner().learn(drive[0].frame).items():
+        assert (value == source.get(name.removeprefix("model."), 0)).all()
 
 
 def test_one_spike_does_not_open_the_gate():
@@ -139,7 +151,7 @@ def test_the_proxy_loss_alone_falls_without_collapsing_the_features(drive):
 
 
 def test_handed_over_weights_are_not_changed_by_later_steps(drive):
-    capr = learner(gate="none")
+    capr = learner(gate="none", min_gain=0)
     weights = capr.learn(drive[0].frame)
     copies = {name: tensor.clone() for name, tensor in weights.items()}
     capr.learn(drive[1].frame)
@@ -157,7 +169,7 @@ def test_learning_in_snow_lowers_the_error_on_an_unseen_snowy_frame(drive):
 
     before = mae()
     for _ in range(20):
-        engine.learn(seen.frame)
+        engine.learn(seen.frame, engine.predict(seen.frame))
     assert mae() < 0.85 * before
 
 

@@ -208,3 +208,10 @@ def test_kitti_rings_are_beams(real_data, drive):
     medians = [np.median(elevation[ring == each]) for each in range(ring.max() + 1)]
     assert 40 <= len(medians) <= 65
     assert np.median(np.diff(medians)) == pytest.approx(-np.deg2rad(0.4), rel=0.3)
+
+
+def test_driving_stereo_has_its_left_camera_and_depth_in_metres(real_data):
+    found = samples(real_data / "drivingstereo")
+    assert len(found) == 10
+    assert found[0].frame.focal_px == pytest.approx(1003.556)
+    assert 5 < np.median(found[0].truth_m[found[0].truth_m > 0]) < 50

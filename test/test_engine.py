@@ -14,11 +14,14 @@ from dense_tta_ros.settings import load_settings
 
 
 def lockstep(drive, **overrides):
-    engine = Engine(load_settings({"precision": "fp32", "device": "cpu", **overrides}))
+    engine = Engine(
+        load_settings({"precision": "fp32", "device": "cpu", "capr.min_gain": 0, **overrides})
+    )
     answers = []
     for sample in drive[:4]:
-        answers.append(engine.predict(sample.frame).depth_m)
-        engine.learn(sample.frame)
+        answer = engine.predict(sample.frame)
+        answers.append(answer.depth_m)
+        engine.learn(sample.frame, answer)
     return np.stack(answers)
 
 
@@ -34,8 +37,10 @@ def test_a_missing_gpu_is_named():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_cuda_agrees_with_the_cpu(drive):
-    assert np.abs(lockstep(drive, device="cuda") / lockstep(drive) - 1).mean() < 0.005
+@pytest.mark.parametrize(("task", "tolerance"), [("completion", 0.005), ("depth", 0.05)])
+def test_cuda_agrees_with_the_cpu(drive, task, tolerance):
+    on_gpu, on_cpu = (lockstep(drive, task=task, device=device) for device in ("cuda", "cpu"))
+    assert np.abs(on_gpu / on_cpu - 1).mean() < tolerance
 
 
 def test_the_newest_frame_wins_while_the_model_is_busy(drive):
@@ -65,7 +70,11 @@ def test_the_newest_frame_wins_while_the_model_is_busy(drive):
 
 def test_an_error_costs_one_frame_and_learnt_weights_reach_the_answers(drive):
     results, frame = queue.Queue(), drive[2].frame
-    live = LiveEngine(Engine(load_settings({})), 1, *[lambda *report: results.put(report[-1])] * 2)
+    live = LiveEngine(
+        Engine(load_settings({"capr.min_gain": 0})),
+        1,
+        *[lambda *report: results.put(report[-1])] * 2,
+    )
 
     def answer(decode):
         live.submit(SimpleNamespace(decode=decode))

@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from scipy.ndimage import distance_transform_edt
 
 from dense_tta_ros.benchmark.metrics import depth_errors
-from dense_tta_ros.data.simulation.sensors import pinhole
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.models import checkpoint
-from dense_tta_ros.models.layers import ConvBlock
+from dense_tta_ros.models.files import PACKAGED
+from dense_tta_ros.models.layers import FoldedBlock
 from dense_tta_ros.models.neighbours import find_neighbours
 from dense_tta_ros.models.plane_fit import fit_planes
+from dense_tta_ros.sensors.projection import pinhole
 from dense_tta_ros.settings import load_settings
 from dense_tta_ros.training.simulated import observe, render_room, render_street
 
@@ -46,7 +48,7 @@ def test_plane_fit_matches_least_squares():
 
 def test_a_folded_block_equals_its_three_layers():
     torch.manual_seed(0)
-    block, maps = ConvBlock(3, 5, stride=2), torch.randn(2, 3, 8, 8)
+    block, maps = FoldedBlock(3, 5, stride=2), torch.randn(2, 3, 8, 8)
     block.norm.weight.data.normal_()
     block(3 * maps + 1)
     torch.testing.assert_close(block.eval()(maps), block.norm(block.conv(maps)).relu())
@@ -95,7 +97,7 @@ def test_a_few_points_support_only_their_surroundings(method, points):
     assert np.isfinite(answer.depth_m).all()
     assert points <= answer.supported.sum() <= 300 * points
     np.testing.assert_allclose(answer.depth_m[answer.supported], 3, rtol=0.02)
-    assert not engine.learn(frame)
+    assert not engine.learn(frame, answer)
 
 
 def test_scaling_the_points_scales_the_answer(frozen, drive):
@@ -107,9 +109,18 @@ def test_scaling_the_points_scales_the_answer(frozen, drive):
 def test_the_sky_is_nan_and_the_road_is_not(frozen, drive):
     answer, truth_m = frozen.predict(drive[0].frame), drive[0].truth_m
     published = np.isfinite(answer.masked(answer.depth_m))
-    assert published[truth_m == 0].mean() < 0.1
-    assert not published[:15].any()
+    from_surface_px = distance_transform_edt(truth_m == 0)
+    assert published[truth_m == 0].mean() < 0.15  # a rim, and gaps in foliage
+    assert from_surface_px[published].max() < np.deg2rad(2) * drive[0].frame.focal_px
     assert published[120:][truth_m[120:] > 0].mean() > 0.99
+
+
+def test_nothing_is_published_far_above_the_top_beam(frozen, drive):
+    low_m = drive[0].frame.sparse_depth_m.copy()
+    low_m[:80] = 0
+    supported = frozen.predict(replace(drive[0].frame, sparse_depth_m=low_m)).supported
+    assert not supported[:65].any()
+    assert supported[85].any()
 
 
 @pytest.mark.parametrize("render", [render_room, render_street])
@@ -139,14 +150,19 @@ def test_bf16_gives_nearly_the_same_depth(frozen, drive):
     assert 0 < np.abs(half.depth_m / full.depth_m - 1)[full.supported].mean() < 0.003
 
 
-def test_the_packaged_model_is_small():
-    assert checkpoint.PACKAGED.stat().st_size < 5e6
+@pytest.mark.parametrize(
+    ("task", "limit"), [("completion", 5e6), ("depth", 8e6), ("segmentation", 8e6)]
+)
+def test_a_packaged_model_is_small_and_has_a_card(task, limit):
+    assert (PACKAGED / f"{task}.safetensors").stat().st_size < limit
+    assert "CC BY-NC" in (PACKAGED / f"{task}.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
     ("metadata", "tensors", "cause"),
     [
         ({"format": "pt"}, {}, "not made by"),
+        ({"architecture": "DinoDepth"}, {}, "is for depth, not completion"),
         ({"version": "2"}, {}, "newer release"),
         ({}, {"model.head.bias": torch.zeros(3)}, "do not fit"),
         ({}, {"model.head.bias": torch.tensor([torch.nan])}, "not finite"),
@@ -154,7 +170,11 @@ def test_the_packaged_model_is_small():
 )
 def test_a_wrong_model_file_is_refused_with_the_cause(tmp_path, metadata, tensors, cause):
     good = {"format": "dense_tta_ros.model", "version": "1", "architecture": "PlaneNet"}
-    save_file(load_file(checkpoint.PACKAGED) | tensors, tmp_path / "model", good | metadata)
+    save_file(
+        load_file(PACKAGED / "completion.safetensors") | tensors,
+        tmp_path / "model",
+        good | metadata,
+    )
     with pytest.raises(InputError, match=cause):
         checkpoint.load_checkpoint(str(tmp_path / "model"))
 

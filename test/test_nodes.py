@@ -24,6 +24,7 @@ from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 
 from dense_tta_ros.cli.main import main
 from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.labels import SKY
 from dense_tta_ros.ros.local import OUTWARD_VARIABLES, LocalGraph, local_environment
 from dense_tta_ros.ros.main import use_large_message_profile
 from dense_tta_ros.ros.plan import NodeSpec, adapt_plan
@@ -32,13 +33,14 @@ from dense_tta_ros.settings import load_settings
 
 PATIENCE_S = 60
 INPUTS = {"image": Image, "camera_info": CameraInfo, "sparse_depth": Image}
-OUTPUTS = {
-    "image": Image,
-    "camera_info": CameraInfo,
-    "uncertainty": Image,
-    "color": Image,
-    "points": PointCloud2,
+DEPTH_OUTPUTS = {
+    "depth/image": Image,
+    "depth/camera_info": CameraInfo,
+    "depth/uncertainty": Image,
+    "depth/color": Image,
+    "depth/points": PointCloud2,
 }
+LABEL_OUTPUTS = {f"segmentation/{name}": Image for name in ("image", "uncertainty", "color")}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -57,7 +59,8 @@ def _ros():
 class Robot:
     """A best-effort camera and depth sensor, and a consumer of every output."""
 
-    def __init__(self, namespace):
+    def __init__(self, namespace, topics):
+        self.topics = topics
         self.node = rclpy.create_node("robot", namespace=namespace)
         self.received = defaultdict(list)
         self.sensors = {
@@ -65,10 +68,8 @@ class Robot:
             for name, kind in INPUTS.items()
         }
         self.taps = [
-            self.node.create_subscription(
-                kind, f"dense_tta/depth/{name}", self.received[name].append, 5
-            )
-            for name, kind in OUTPUTS.items()
+            self.node.create_subscription(kind, f"dense_tta/{name}", self.received[name].append, 5)
+            for name, kind in topics.items()
         ]
 
     def until(self, condition, meanwhile=lambda: None):
@@ -100,7 +101,7 @@ class Robot:
             }
             return {name: each[0] for name, each in found.items() if each}
 
-        self.until(lambda: len(answers()) == len(OUTPUTS), lambda: self.send(frame))
+        self.until(lambda: len(answers()) == len(self.topics), lambda: self.send(frame))
         return answers()
 
 
@@ -109,15 +110,12 @@ def start(tmp_path, request):
     """Start adapt_node beside a robot, in a namespace of their own."""
     with ExitStack() as stack:
 
-        def start(**arguments):
+        def start(tasks="completion", **arguments):
             namespace, log = request.node.originalname, tmp_path / "log"
-            (spec,) = adapt_plan(
-                {"sparse_depth": "sparse_depth", "namespace": namespace, **arguments}
-            )
-            process = stack.enter_context(LocalGraph()).start(
-                spec, stack.enter_context(log.open("wb"))
-            )
-            robot = Robot(namespace)
+            common = {"sparse_depth": "sparse_depth", "namespace": namespace, "tasks": tasks}
+            graph, output = stack.enter_context(LocalGraph()), stack.enter_context(log.open("wb"))
+            *_, process = [graph.start(spec, output) for spec in adapt_plan(common | arguments)]
+            robot = Robot(namespace, DEPTH_OUTPUTS | (LABEL_OUTPUTS if "segm" in tasks else {}))
             stack.callback(robot.node.destroy_node)
             return robot, process, log
 
@@ -143,19 +141,19 @@ def test_outputs_are_the_engines_with_the_inputs_header_and_size(start, drive):
 
     expected = Engine(load_settings({"method": "frozen"})).predict(frame)
     assert {message.header.frame_id for message in answers.values()} == {"camera"}
-    assert [answers[name].encoding for name in ("image", "uncertainty", "color")] == [
+    assert [answers[f"depth/{name}"].encoding for name in ("image", "uncertainty", "color")] == [
         "32FC1",
         "32FC1",
         "rgb8",
     ]
-    depth_m = floats(answers["image"])
+    depth_m = floats(answers["depth/image"])
     np.testing.assert_allclose(depth_m, expected.masked(expected.depth_m), rtol=1e-3)
     np.testing.assert_allclose(
-        floats(answers["uncertainty"]), expected.masked(expected.uncertainty_m), rtol=1e-3
+        floats(answers["depth/uncertainty"]), expected.masked(expected.uncertainty_m), rtol=1e-3
     )
-    np.testing.assert_array_equal(answers["camera_info"].k, frame.intrinsics.ravel())
+    np.testing.assert_array_equal(answers["depth/camera_info"].k, frame.intrinsics.ravel())
 
-    cloud = answers["points"]
+    cloud = answers["depth/points"]
     assert [(field.name, field.offset, field.datatype) for field in cloud.fields] == [
         ("x", 0, 7),
         ("y", 4, 7),
@@ -168,6 +166,34 @@ def test_outputs_are_the_engines_with_the_inputs_header_and_size(start, drive):
     )
     colours = np.frombuffer(cloud.data, np.uint8).reshape(-1, 16)[:, 14:11:-1]
     np.testing.assert_array_equal(colours, frame.image[depth_m > 0])
+
+
+def test_depth_and_segmentation_answer_a_camera_alone(start, drive):
+    robot, _, _ = start("depth,segmentation", sparse_depth="silent")
+    sample = drive[0]
+    answers = robot.ask(sample.frame)
+    labels, doubt, colour = (answers[name] for name in LABEL_OUTPUTS)
+    assert (labels.encoding, doubt.encoding, colour.encoding) == ("mono8", "32FC1", "rgb8")
+    ids = np.reshape(labels.data, sample.labels.shape)
+    right = ids == sample.labels
+    assert right.mean() > 0.85
+    assert floats(doubt)[~right].mean() > 2 * floats(doubt)[right].mean()
+    assert (np.reshape(colour.data, (*ids.shape, 3))[ids == 0] == (128, 64, 128)).all()
+    depth_m, near = floats(answers["depth/image"]), (sample.truth_m > 0) & (sample.truth_m < 50)
+    assert np.nanmedian(depth_m[near] / sample.truth_m[near]) == pytest.approx(1, abs=0.2)
+    assert np.isnan(depth_m[sample.labels == SKY]).mean() > 0.7
+
+
+def test_completion_goes_on_while_segmentation_is_stuck(start, drive):
+    robot, segmenter, _ = start("completion,segmentation")
+    robot.ask(drive[0].frame)
+    assert os.getpriority(os.PRIO_PROCESS, segmenter.pid) > os.getpriority(os.PRIO_PROCESS, 0)
+    segmenter.send_signal(signal.SIGSTOP)
+    robot.topics = DEPTH_OUTPUTS
+    try:
+        assert all(robot.ask(sample.frame).keys() == DEPTH_OUTPUTS.keys() for sample in drive[1:])
+    finally:
+        segmenter.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -254,17 +280,21 @@ def _tf2_msgs(tmp_path, monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(prefix / "lib"), prepend=os.pathsep)
 
 
-def replay_and_score(graph, bag, scores):
-    graph.start(NodeSpec("score_node", "score", {"out": str(scores)}))
+def replay_and_score(graph, bag, scores, tasks="completion"):
+    graph.start(NodeSpec("score_node", "score", {"out": str(scores), "tasks": tasks}))
     graph.wait(
         graph.start(
-            NodeSpec("replay_node", "replay", {"source": str(bag), "subscribers": 2, "rate": 0.3})
+            NodeSpec(
+                "replay_node",
+                "replay",
+                {"source": str(bag), "subscribers": 2 + tasks.count(","), "rate": 0.3},
+            )
         )
     )
 
 
 def assert_accurate(scores):
-    result = json.loads(scores.read_text())
+    result = json.loads(scores.read_text())["tasks"]["completion"]
     assert result["mean"]["answered"] > 0.3
     assert result["mean"]["delta1"] > 0.8
     assert result["mean"]["coverage_90"] > 0.75
@@ -273,7 +303,7 @@ def assert_accurate(scores):
 @pytest.mark.usefixtures("_tf2_msgs")
 def test_a_replayed_cloud_is_placed_by_tf(drive_bag, tmp_path):
     with LocalGraph() as graph:
-        graph.start(*adapt_plan({}))
+        graph.start(*adapt_plan({"tasks": "completion"}))
         replay_and_score(graph, drive_bag, tmp_path / "scores.json")
     assert_accurate(tmp_path / "scores.json")
 
@@ -287,18 +317,23 @@ def test_the_launch_file_answers_a_replay(drive_bag, tmp_path):
     ) as launch:
         try:
             with LocalGraph() as graph:
-                replay_and_score(graph, drive_bag, tmp_path / "scores.json")
+                replay_and_score(
+                    graph, drive_bag, tmp_path / "scores.json", "completion,segmentation"
+                )
         finally:
             launch.send_signal(signal.SIGINT)
+    labels = json.loads((tmp_path / "scores.json").read_text())["tasks"]["segmentation"]
+    assert labels["segments"][0]["iou"]["road"] > 80
     assert_accurate(tmp_path / "scores.json")
 
 
 def test_the_demo_prints_both_methods_and_writes_an_animation(drive_bag, tmp_path, capsys):
-    assert main(["demo", str(drive_bag), "--out", str(tmp_path)]) == 0
-    table = capsys.readouterr().out.partition("median latency ms")[2]
-    assert [line.split()[0] for line in table.splitlines()[2:4]] == ["frozen", "capr"]
+    assert main(["demo", str(drive_bag), "--labels", "trainids", "--out", str(tmp_path)]) == 0
+    _, *tables = capsys.readouterr().out.split("median latency ms")
+    methods = [[line.split()[0] for line in table.splitlines()[2:4]] for table in tables]
+    assert methods == [["frozen", "capr"], ["frozen", "svdp"]]
     with Picture.open(tmp_path / "demo.webp") as animation:
-        assert animation.size == (576, 3 * 224)
+        assert animation.size == (2 * 576, 3 * 224)
         assert animation.n_frames > 1
 
 
@@ -310,6 +345,7 @@ def test_an_interrupted_demo_is_quiet_and_leaves_nothing(drive_bag, tmp_path, st
         "dense_tta_ros.cli",
         "demo",
         drive_bag,
+        "--tasks=completion",
         "--out",
         tmp_path / "out",
     ]

@@ -4,8 +4,8 @@ import pytest
 
 from dense_tta_ros.data.simulation.raycast import Solid, cast
 from dense_tta_ros.data.simulation.scenes import Scene, pose_at
-from dense_tta_ros.data.simulation.sensors import pinhole, pixel_rays, scan
-from dense_tta_ros.sensors.projection import project, transform_points
+from dense_tta_ros.data.simulation.sensors import pixel_rays, scan
+from dense_tta_ros.sensors.projection import pinhole, project, transform_points
 from dense_tta_ros.sensors.see_through import remove_see_through
 
 SHAPE, FOCAL_PX = (360, 640), 700
@@ -27,7 +27,8 @@ def test_wall_points_seen_past_a_box_go_and_visible_points_stay(beam_gap_deg):
     hidden = sparse_m > 2 * cv2.dilate(truth_m, rim)
     assert hidden.sum() > 200
     assert not kept[hidden].any()
-    clear_of_edges = np.abs(sparse_m - cv2.erode(truth_m, np.ones((5, 5), np.uint8))) < 1
+    # The far part of the box's top, which the camera sees edge-on, may go either way.
+    clear_of_edges = np.abs(sparse_m / cv2.erode(truth_m, np.ones((5, 5), np.uint8)) - 1) < 0.1
     assert kept[(sparse_m > 0) & clear_of_edges].all()
 
 

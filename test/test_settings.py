@@ -6,7 +6,7 @@ import yaml
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.ros.plan import adapt_plan
-from dense_tta_ros.settings import Settings, load_settings
+from dense_tta_ros.settings import load_settings
 from dense_tta_ros.settings_text import GENERATED, parameter_file
 
 
@@ -17,7 +17,9 @@ from dense_tta_ros.settings_text import GENERATED, parameter_file
         ({"gate": False}, "the nearest is 'capr.gate'"),
         ({"learn_share": "2"}, "learn_share='2': Input should be less than or equal to 1"),
         ({"capr.model_lr": "nan"}, "capr.model_lr='nan'"),
-        ({"method": "CAPR"}, "'capr' or 'capr-paper'"),
+        ({"method": "CAPR"}, "'capr', 'capr-paper'"),
+        ({"method": "svdp"}, "completion has no method svdp"),
+        ({"input_size": "960"}, "input_size='960'"),
         ({"sensors.extrinsics": "0 0 0 1.57 0 1.57"}, "x y z qx qy qz qw"),
         ({"sensors.extrinsics": "0 0 0 0 0 0 0"}, "unit quaternion"),
         ({"sensors.extrinsics": "nan 0 0 0 0 0 1"}, "unit quaternion"),
@@ -47,7 +49,7 @@ def test_uncommenting_the_parameter_file_gives_the_defaults():
     text = re.sub(r"# ([\w.]+: \S+)$", r"\1", parameter_file(), flags=re.MULTILINE)
     parameters = yaml.safe_load(text)["/**"]["ros__parameters"]
     assert "capr.gate" in parameters
-    assert load_settings(parameters) == Settings()
+    assert load_settings(parameters) == load_settings({})
 
 
 @pytest.mark.parametrize("name", GENERATED)
@@ -58,6 +60,37 @@ def test_generated_files_are_current(name):
 
 
 def test_the_launch_plan_finds_camera_info_and_follows_the_range_input():
-    (node,) = adapt_plan({"image": "/cam/image_rect", "sparse_depth": "/sparse"})
+    node, _ = adapt_plan({"image": "/cam/image_rect", "sparse_depth": "/sparse"})
     assert node.remappings["camera_info"] == "/cam/camera_info"
     assert node.parameters == {"task": "completion", "range_input": "sparse_depth"}
+
+
+def test_by_default_segmentation_runs_beside_completion_on_spare_time():
+    assert [node.parameters for node in adapt_plan({})] == [
+        {"task": "completion"},
+        {"task": "segmentation", "cpu_use": "spare"},
+    ]
+
+
+def test_a_method_or_model_goes_to_the_task_that_it_is_for():
+    nodes = adapt_plan({"method": "capr-paper", "model": "segmentation=a/b"})
+    assert [(node.parameters.get("method"), node.parameters.get("model")) for node in nodes] == [
+        ("capr-paper", None),
+        (None, "a/b"),
+    ]
+    (node,) = adapt_plan({"tasks": "depth", "model": "own.py:build"})
+    assert node.parameters == {"task": "depth", "model": "own.py:build"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"tasks": "depth, completion"}, "publish the same topics"),
+        ({"tasks": "segment"}, "tasks must be some of"),
+        ({"tasks": "depth", "method": "capr"}, "'capr' is none of svdp"),
+        ({"model": "a/b"}, "say which task"),
+    ],
+)
+def test_a_launch_that_cannot_work_is_refused(arguments, cause):
+    with pytest.raises(InputError, match=cause):
+        adapt_plan(arguments)

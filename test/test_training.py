@@ -1,13 +1,21 @@
 import numpy as np
+import pytest
 import torch
 
+from dense_tta_ros.benchmark.runner import benchmark
 from dense_tta_ros.cli.main import main
+from dense_tta_ros.data.readers import open_labelled
 from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.frame import Frame, Sample
 from dense_tta_ros.methods.losses import supervised_loss
 from dense_tta_ros.models.checkpoint import load_checkpoint
+from dense_tta_ros.models.dino import FOCAL_PX
 from dense_tta_ros.models.plane_net import PlaneNet
+from dense_tta_ros.sensors.projection import pinhole
 from dense_tta_ros.settings import load_settings
+from dense_tta_ros.training import heads
 from dense_tta_ros.training.batches import TrainingSet
+from dense_tta_ros.training.views import Example, ViewSet
 
 
 def test_train_then_prepare_give_a_better_model_that_capr_adapts(
@@ -30,4 +38,32 @@ def test_train_then_prepare_give_a_better_model_that_capr_adapts(
         for model in (PlaneNet(), load_checkpoint(prepared).model)
     )
     assert after < 0.9 * before
-    assert Engine(load_settings({"model": prepared})).learn(drive[0].frame)
+    engine = Engine(load_settings({"model": prepared}))
+    assert engine.learn(drive[0].frame, engine.predict(drive[0].frame))
+
+
+@pytest.mark.parametrize(("task", "key"), [("segmentation", "miou"), ("depth", "delta1")])
+def test_a_head_trained_from_scratch_learns_its_frames(drive_bag, tmp_path, monkeypatch, task, key):
+    monkeypatch.setattr(heads, "BATCH_SIZE", 2)
+    monkeypatch.setattr(heads, "STEPS_PER_VIEW", 100)
+    scores = []
+    for steps in ("1", "60"):
+        out = str(tmp_path / f"{steps}.safetensors")
+        options = ["--task", task, "--labels", "trainids", "--scenes", "1", "--steps", steps]
+        assert main(["train", str(drive_bag), *options, "--out", out]) == 0
+        source = open_labelled(drive_bag, {}, "trainids").first(1)
+        settings = load_settings({"task": task, "model": out, "method": "frozen"})
+        scores.append(benchmark(source, [settings], (1, 80))["runs"][0]["mean"][key])
+    assert scores[1] > 2 * scores[0]
+
+
+def test_a_views_depth_is_what_the_heads_own_camera_would_see():
+    shape, rng = (200, 500), np.random.default_rng(0)
+    image, depth_m = np.zeros((*shape, 3), np.uint8), np.full(shape, 10, np.float32)
+    image[:, 240:260] = 255  # 0.5 m wide
+    frame = Frame(image, depth_m, pinhole(400, shape))
+    views = ViewSet.build("depth", [Example(Sample(frame, depth_m))], 0, rng)
+    for view in (views.draw(rng) for _ in range(5)):
+        row = view.image[50].mean(1)
+        width_px = (row > row.max() / 2).sum()
+        assert width_px * view.depth_m.max() / FOCAL_PX == pytest.approx(0.5, rel=0.1)

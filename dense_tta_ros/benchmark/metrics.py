@@ -1,4 +1,4 @@
-"""Depth errors of one frame, and their means over a run."""
+"""Depth errors and label confusions of one frame, and their summary over a run."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from dense_tta_ros.errors import InputError
+from dense_tta_ros.labels import VOID, LabelScheme
 
 
 def check_depth_range(low_m: float, high_m: float) -> tuple[float, float]:
@@ -42,23 +43,57 @@ def depth_errors(
     return {name: float(value) for name, value in errors.items()}
 
 
-class Scoreboard:
-    """Collects per-frame figures by round and segment."""
+def confusion(labels: np.ndarray, truth: np.ndarray, scheme: LabelScheme) -> np.ndarray:
+    """Count pixels by true class (rows) and predicted class, both as the scheme has them."""
+    true, count = scheme.indices(truth), len(scheme.classes)
+    pairs = true.astype(np.intp) * count + np.array(scheme.covering)[labels]
+    return np.bincount(pairs[true != VOID], minlength=count**2).reshape(count, count)
 
-    def __init__(self) -> None:
+
+class Scoreboard:
+    """Collects per-frame figures by round and segment. `scheme` is that of reference labels."""
+
+    def __init__(self, scheme: LabelScheme | None = None) -> None:
+        self._scheme = scheme
         self._frames: dict[tuple[int, str], list[dict[str, float]]] = defaultdict(list)
+        self._confusions: dict[tuple[int, str], Any] = defaultdict(int)
 
     def add(self, round_number: int, segment: str, figures: dict[str, float]) -> None:
         self._frames[round_number, segment].append(figures)
 
+    def add_labels(
+        self, round_number: int, segment: str, labels: np.ndarray, truth: np.ndarray
+    ) -> None:
+        assert self._scheme
+        self._confusions[round_number, segment] += confusion(labels, truth, self._scheme)
+
     def summary(self) -> dict[str, Any]:
-        return {
-            "mean": _means(frame for frames in self._frames.values() for frame in frames),
-            "segments": [
-                {"name": name, "round": round_number, "frames": len(frames), **_means(frames)}
-                for (round_number, name), frames in self._frames.items()
-            ],
+        """Depth figures are means over frames, and mIoU a mean over segments."""
+        segments = [
+            {
+                "name": key[1],
+                "round": key[0],
+                "frames": len(frames),
+                **_means(frames),
+                **self._overlaps(key),
+            }
+            for key, frames in self._frames.items()
+        ]
+        mean = _means(frame for frames in self._frames.values() for frame in frames)
+        mean |= _means({"miou": segment["miou"]} for segment in segments if "miou" in segment)
+        return {"mean": mean, "segments": segments}
+
+    def _overlaps(self, key: tuple[int, str]) -> dict[str, Any]:
+        """Return IoU in percent, of the classes that the reference holds."""
+        counts = self._confusions[key]
+        if not (self._scheme and np.any(counts)):
+            return {}
+        union = counts.sum(0) + counts.sum(1) - counts.diagonal()
+        iou = {
+            self._scheme.classes[index]: float(100 * counts[index, index] / union[index])
+            for index in np.flatnonzero(counts.sum(1))
         }
+        return {"miou": float(np.mean(list(iou.values()))), "iou": iou}
 
 
 def _means(frames: Iterable[dict[str, float]]) -> dict[str, float]:

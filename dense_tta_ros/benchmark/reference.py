@@ -20,7 +20,7 @@ BAND_RAD = np.deg2rad(0.4)  # stands in for a beam in clouds with no `ring` fiel
 
 def with_reference(source: Source, settings: SensorSettings) -> Source:
     """Return a source with ground truth: its own, or else every fourth beam or patch."""
-    if source.has_truth:
+    if source.has_truth or source.range_input == "none":
         return source
 
     def messages() -> Iterator[Message]:

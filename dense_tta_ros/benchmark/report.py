@@ -6,6 +6,7 @@ from typing import Any
 from tabulate import tabulate
 
 COLUMNS = {
+    "miou": ("mIoU %", ".1f"),
     "mae_mm": ("MAE mm", ".1f"),
     "rmse_mm": ("RMSE mm", ".1f"),
     "abs_rel": ("AbsRel", ".4f"),
@@ -18,6 +19,7 @@ COLUMNS = {
     "answered": ("frames answered", ".0%"),
     "median_latency_ms": ("median latency ms", ".0f"),
 }
+HEADLINES = {"completion": "mae_mm", "depth": "abs_rel", "segmentation": "miou"}
 STYLE = """body { font: 15px system-ui, sans-serif; margin: 2em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .35em .8em; border-bottom: 1px solid #ccc }"""
@@ -30,8 +32,9 @@ def means_table(runs: list[dict[str, Any]], form: str = "simple") -> str:
     return tabulate(rows, titles, form, floatfmt=formats, missingval="-")
 
 
-def segments_table(runs: list[dict[str, Any]], form: str = "simple") -> str:
-    """Return MAE by segment, one column a method."""
+def segments_table(task: str, runs: list[dict[str, Any]], form: str = "simple") -> str:
+    """Return the task's headline figure by segment, one column a method."""
+    title, digits = COLUMNS[HEADLINES[task]]
     rows: dict[tuple[int, str], dict[str, Any]] = {}
     for run in runs:
         for segment in run["segments"]:
@@ -39,9 +42,9 @@ def segments_table(runs: list[dict[str, Any]], form: str = "simple") -> str:
                 (segment["round"], segment["name"]),
                 {"segment": segment["name"], "round": segment["round"]},
             )
-            row[f"{run['method']} MAE mm"] = segment.get("mae_mm")
+            row[f"{run['method']} {title}"] = segment.get(HEADLINES[task])
     return tabulate(
-        rows.values(), "keys", form, floatfmt=".1f", missingval="-", disable_numparse=[0]
+        rows.values(), "keys", form, floatfmt=digits, missingval="-", disable_numparse=[0]
     )
 
 
@@ -49,10 +52,10 @@ def report_page(results: dict[str, Any]) -> str:
     low_m, high_m = results["depth_range_m"]
     weather = ", ".join(results["simulated_weather"])
     software = ", ".join(f"{name} {version}" for name, version in results["software"].items())
-    title = html.escape(f"Depth completion on {results['source']}")
+    title = html.escape(f"{results['task'].capitalize()} on {results['source']}")
     method = html.escape(
-        f"Each frame is scored before it is learnt from, against {results['reference']} "
-        f"from {low_m:g} to {high_m:g} m. "
+        f"Each frame is scored before it is learnt from, against {results['reference']}"
+        + (". " if results["task"] == "segmentation" else f" from {low_m:g} to {high_m:g} m. ")
         + (f"The weather is simulated: {weather}. " if weather else "")
         + f"{results['hardware']}; {software}."
     )
@@ -60,6 +63,6 @@ def report_page(results: dict[str, Any]) -> str:
 <html lang="en"><meta charset="utf-8"><title>{title}</title><style>{STYLE}</style>
 <h1>{title}</h1><p>{method}</p>
 <h2>Means</h2>{means_table(results["runs"], "html")}
-<h2>Segments</h2>{segments_table(results["runs"], "html")}
+<h2>Segments</h2>{segments_table(results["task"], results["runs"], "html")}
 </html>
 """

@@ -18,7 +18,7 @@ from dense_tta_ros.data.source import Source
 from dense_tta_ros.data.weather import WEATHERS, weather_frame
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.frame import Sample
+from dense_tta_ros.frame import Frame, LabelPrediction, Prediction, Sample
 from dense_tta_ros.settings import Settings
 
 RESULTS_VERSION = 1
@@ -38,18 +38,29 @@ def benchmark(
         raise InputError(
             f"unknown weather {min(unknown)!r}: choose from {', '.join([CLEAR, *WEATHERS])}"
         )
-    runs = [(settings, Engine(settings), Scoreboard()) for settings in methods]
-    stream = _stream(with_reference(source, methods[0].sensors), methods[0], rounds, weathers)
+    task = methods[0].task
+    source.check_inputs(task)
+    scheme = source.scheme() if task == "segmentation" else None
+    scored = source if scheme else with_reference(source, methods[0].sensors)
+    if not (scheme or scored.has_truth):
+        raise InputError(f"{source.name} has neither ground_truth nor range data to score against")
+    runs = [(settings, Engine(settings), Scoreboard(scheme)) for settings in methods]
+    stream = _stream(scored, methods[0], rounds, weathers)
     total = source.frames * rounds * max(1, len(weathers))
     for index, (round_number, sample) in enumerate(
         tqdm(stream, source.name, total, unit="frame", disable=None)
     ):
         for _, engine, board in runs:
-            board.add(
-                round_number,
-                sample.segment,
-                _step(engine, sample, range_m, index >= min(WARM_UP_FRAMES, total - 1)),
-            )
+            timed = index >= min(WARM_UP_FRAMES, total - 1)
+            prediction, figures = _step(engine, sample.frame, timed)
+            if isinstance(prediction, LabelPrediction):
+                if sample.labels is not None:
+                    board.add_labels(round_number, sample.segment, prediction.labels, sample.labels)
+            elif sample.truth_m is not None:
+                figures |= depth_errors(
+                    prediction.depth_m, prediction.uncertainty_m, sample.truth_m, range_m
+                )
+            board.add(round_number, sample.segment, figures)
 
     results = [
         {
@@ -61,15 +72,20 @@ def benchmark(
         }
         for settings, engine, board in runs
     ]
-    if "mae_mm" not in results[0]["mean"]:
-        raise InputError(
-            f"{source.name} has no reference point between {range_m[0]} and {range_m[1]} m"
+    if not results[0]["mean"].keys() & {"mae_mm", "miou"}:
+        wanted = (
+            "labelled pixel"
+            if scheme
+            else f"reference point between {range_m[0]} and {range_m[1]} m"
         )
+        raise InputError(f"{source.name} has no {wanted}")
+    reference = "ground truth" if source.has_truth else "hidden range data"
     processor = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
     return {
         "version": RESULTS_VERSION,
         "source": source.name,
-        "reference": "ground truth" if source.has_truth else "hidden range data",
+        "task": task,
+        "reference": f"{scheme.name} labels" if scheme else reference,
         "simulated_weather": list(weathers),
         "depth_range_m": list(range_m),
         "software": {
@@ -93,23 +109,19 @@ def _stream(
                     frame = weather_frame(
                         weather, frame, np.random.default_rng([index, *weather.encode()])
                     )
+                if settings.range_input == "none":
+                    frame = replace(frame, sparse_depth_m=np.zeros_like(frame.sparse_depth_m))
                 yield round_number, replace(sample, frame=frame, segment=weather or sample.segment)
 
 
-def _step(
-    engine: Engine, sample: Sample, range_m: tuple[float, float], timed: bool
-) -> dict[str, float]:
+def _step(engine: Engine, frame: Frame, timed: bool) -> tuple[Prediction, dict[str, float]]:
     start = time.perf_counter()
-    prediction = engine.predict(sample.frame)
+    prediction = engine.predict(frame)
     answered = time.perf_counter()
-    figures = {"learn_fraction": float(engine.learn(sample.frame))}
+    figures = {"learn_fraction": float(engine.learn(frame, prediction))}
     if timed:
         figures |= {
             "predict_ms": 1000 * (answered - start),
             "learn_ms": 1000 * (time.perf_counter() - answered),
         }
-    if sample.truth_m is not None:
-        figures |= depth_errors(
-            prediction.depth_m, prediction.uncertainty_m, sample.truth_m, range_m
-        )
-    return figures
+    return prediction, figures

@@ -6,7 +6,7 @@ from argparse import Namespace
 from dense_tta_ros.benchmark.metrics import check_depth_range
 from dense_tta_ros.benchmark.report import means_table, report_page, segments_table
 from dense_tta_ros.benchmark.runner import benchmark
-from dense_tta_ros.data.readers import open_source
+from dense_tta_ros.data.readers import open_labelled
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.settings import load_settings
 
@@ -15,15 +15,19 @@ def run(options: Namespace) -> None:
     if not options.method:
         raise InputError("--method names no method")
     shared = {"task": options.task, "model": options.model, **dict(options.set)}
+    if options.no_lidar:
+        shared["range_input"] = "none"
     methods = [load_settings({**shared, "method": method}) for method in options.method]
     range_m = check_depth_range(*options.depth_range)
-    source = open_source(options.source, dict(options.topic))
+    source = open_labelled(options.source, dict(options.topic), options.labels)
+    if options.frames:
+        source = source.first(options.frames)
     options.out.mkdir(parents=True, exist_ok=True)
 
     results = benchmark(source, methods, range_m, options.rounds, options.weather)
     (options.out / "results.json").write_text(json.dumps(results, indent=2) + "\n", "utf-8")
     (options.out / "report.html").write_text(report_page(results), "utf-8")
     if len(results["runs"][0]["segments"]) > 1:
-        print(segments_table(results["runs"]), end="\n\n")
+        print(segments_table(results["task"], results["runs"]), end="\n\n")
     print(means_table(results["runs"]))
     print(f"\nWrote {options.out / 'report.html'} and {options.out / 'results.json'}")

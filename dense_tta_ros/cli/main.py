@@ -13,7 +13,8 @@ from dense_tta_ros.allocator import keep_freed_memory
 from dense_tta_ros.benchmark import DEPTH_RANGE_M
 from dense_tta_ros.errors import InputError
 
-SOURCE_HELP = "a bag, a KITTI raw drive, a plain folder, or the word 'simulated'"
+SOURCE_HELP = "a bag, a KITTI raw or DrivingStereo folder, a plain folder, or the word 'simulated'"
+LABELS_HELP = "how labels are numbered: camvid, cityscapes (label ids) or trainids"
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -40,7 +41,9 @@ def _positive(text: str) -> int:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("dense-tta", description="Dense depth that adapts online.")
+    parser = argparse.ArgumentParser(
+        "dense-tta", description="Depth and segmentation that adapt online."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -57,11 +60,22 @@ def build_parser() -> argparse.ArgumentParser:
         help="play at most this many (default: %(default)s)",
     )
 
+    demo.add_argument(
+        "--tasks",
+        type=_names,
+        metavar="A,B",
+        help="of completion, depth, segmentation (default: what the source allows, depth only "
+        "with no range data)",
+    )
+
     bench = command("bench", "score methods on a recording, in lockstep")
     bench.add_argument("source", type=Path, help=SOURCE_HELP)
-    bench.add_argument("--task", default="completion", help="default: %(default)s")
     bench.add_argument(
-        "--method", type=_names, default="frozen,capr", metavar="A,B", help="default: %(default)s"
+        "--method",
+        type=_names,
+        default="frozen,auto",
+        metavar="A,B",
+        help="default: frozen and the task's own",
     )
     bench.add_argument(
         "--out", type=Path, required=True, help="folder for results.json and report.html"
@@ -73,26 +87,41 @@ def build_parser() -> argparse.ArgumentParser:
         "--weather", type=_names, default=[], metavar="A,B", help="of clear, fog, night, rain, snow"
     )
 
+    bench.add_argument("--frames", type=_positive, help="use only the first so many")
+    bench.add_argument("--no-lidar", action="store_true", help="keep range data from the methods")
+
     convert = command("convert", "write a recording as a rosbag2")
     convert.add_argument("source", type=Path, help=SOURCE_HELP)
     convert.add_argument("--out", type=Path, required=True, help="the new bag's folder")
 
-    train = command("train", "train a completion model on recordings and simulated scenes")
+    train = command("train", "train a model, or a head, on recordings and simulated scenes")
     prepare = command("prepare", "fit CAPR's proxy and gate to a trained model")
-    for each, steps, scenes in ((train, 16_000, 1200), (prepare, 1000, 200)):
+    for each in (train, prepare):
         each.add_argument("sources", type=Path, nargs="*", help="recordings, or folders of them")
         each.add_argument("--out", type=Path, required=True, help="the new .safetensors file")
-        each.add_argument("--steps", type=_positive, default=steps, help="default: %(default)s")
-        each.add_argument(
-            "--scenes", type=_count, default=scenes, help="simulated scenes (default: %(default)s)"
-        )
+        each.add_argument("--steps", type=_positive, help="default: as for the packaged model")
+        each.add_argument("--scenes", type=_count, help="simulated scenes (default: likewise)")
+    train.add_argument(
+        "--labels",
+        type=lambda text: text.split(","),
+        default=[""],
+        metavar="A,B",
+        help=f"{LABELS_HELP}; one for all sources, or one each",
+    )
     train.add_argument(
         "--model", default="", help="go on from this file, or 'packaged' (default: from scratch)"
     )
 
+    for each in (bench, train):
+        each.add_argument(
+            "--task", default="completion", help="completion (default), depth or segmentation"
+        )
     for each in (demo, bench, prepare):
-        each.add_argument("--model", default="", help="a model file (default: the packaged model)")
+        each.add_argument(
+            "--model", default="", help="see docs/models.md (default: the packaged model)"
+        )
     for each in (demo, bench):
+        each.add_argument("--labels", default="", help=LABELS_HELP)
         each.add_argument(
             "--depth-range", type=float, nargs=2, default=DEPTH_RANGE_M, metavar=("MIN", "MAX"),
             help="metres that are scored (default: %(default)s)",

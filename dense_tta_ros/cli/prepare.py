@@ -5,11 +5,14 @@ from argparse import Namespace
 import numpy as np
 import torch
 
-from dense_tta_ros.cli.train import load_training_set
+from dense_tta_ros.cli.train import read_examples, workload
 from dense_tta_ros.engine.hardware import choose_device
 from dense_tta_ros.models.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from dense_tta_ros.settings import load_settings
+from dense_tta_ros.training.batches import TrainingSet
 from dense_tta_ros.training.prepare import prepare
+
+STEPS, SCENES = 1000, 200
 
 
 def run(options: Namespace) -> None:
@@ -17,6 +20,8 @@ def run(options: Namespace) -> None:
     device, rng = choose_device(settings.device), np.random.default_rng(settings.seed)
     torch.manual_seed(settings.seed)
     model = load_checkpoint(options.model).model
-    proxy = prepare(model, load_training_set(options, settings, rng), options.steps, rng, device)
+    steps, scenes = workload(options, STEPS, SCENES)
+    real = [example.sample for example in read_examples(options, settings, [""])]
+    proxy = prepare(model, TrainingSet.build(real, scenes, rng), steps, rng, device)
     save_checkpoint(Checkpoint(model, proxy), options.out)
     print(f"Wrote {options.out}")

@@ -1,58 +1,91 @@
 """dense-tta train"""
 
+import itertools
 from argparse import Namespace
 
 import numpy as np
 import torch
 
-from dense_tta_ros.data.readers import EXPECTED, find_recordings, open_source, read_samples
-from dense_tta_ros.engine.hardware import choose_device
+from dense_tta_ros.data.readers import EXPECTED, find_recordings, open_labelled, read_samples
+from dense_tta_ros.engine.hardware import choose_device, has_fast_bf16
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.models.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from dense_tta_ros.models.dino import DinoNetwork, load_backbone
+from dense_tta_ros.models.files import ModelFile, read_model_file, restore, write_model_file
 from dense_tta_ros.models.plane_net import PlaneNet
 from dense_tta_ros.settings import Settings, load_settings
 from dense_tta_ros.training.batches import TrainingSet
+from dense_tta_ros.training.heads import train_head
 from dense_tta_ros.training.source import train
+from dense_tta_ros.training.views import Example, ViewSet
 
 MAX_REAL_FRAMES = 2000  # they are held in memory
+STEPS_AND_SCENES = {"completion": (16_000, 1200), "depth": (3300, 300), "segmentation": (4500, 120)}
 
 
 def run(options: Namespace) -> None:
-    settings = load_settings(dict(options.set))
+    settings = load_settings({"task": options.task, **dict(options.set)})
+    task, out = settings.task, options.out
     device, rng = choose_device(settings.device), np.random.default_rng(settings.seed)
     torch.manual_seed(settings.seed)
-    model = (
-        load_checkpoint("" if options.model == "packaged" else options.model).model
-        if options.model
-        else PlaneNet()
-    )
-    data = load_training_set(options, settings, rng)
-    train(
-        model,
-        data,
-        options.steps,
-        rng,
-        device,
-        lambda: save_checkpoint(Checkpoint(model), options.out),
-    )
-    print(f"Wrote {options.out}. CAPR can adapt it once `dense-tta prepare` has run on it.")
+    steps, scenes = workload(options, *STEPS_AND_SCENES[task])
+    start = "" if options.model == "packaged" else options.model
+
+    if task == "completion":
+        model = load_checkpoint(start).model if options.model else PlaneNet()
+        real = [example.sample for example in read_examples(options, settings, [""])]
+        data = TrainingSet.build(real, scenes, rng)
+        train(model, data, steps, rng, device, lambda: save_checkpoint(Checkpoint(model), out))
+        print(f"Wrote {out}. CAPR can adapt it once `dense-tta prepare` has run on it.")
+        return
+
+    examples = read_examples(options, settings, options.labels)
+    network = DinoNetwork(task, load_backbone())
+    if options.model:
+        restore(network.head, read_model_file(task, start).model)
+    views = ViewSet.build(task, examples, scenes, rng)
+    bf16 = has_fast_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
+
+    def save() -> None:
+        write_model_file(task, ModelFile(network.head.state_dict(), {}), out)
+
+    train_head(task, network, views, steps, rng, device, bf16, save)
+    print(f"Wrote {out}")
 
 
-def load_training_set(
-    options: Namespace, settings: Settings, rng: np.random.Generator
-) -> TrainingSet:
+def workload(options: Namespace, steps: int, scenes: int) -> tuple[int, int]:
+    """Check the options that `train` and `prepare` share. Returns the steps and scenes to use."""
     if options.out.exists():
         raise InputError(f"{options.out} exists already, and is left as it is")
-    if not (options.sources or options.scenes):
+    if not options.sources and options.scenes == 0:
         raise InputError("there is nothing to train on: name recordings or raise --scenes")
     options.out.parent.mkdir(parents=True, exist_ok=True)
+    return options.steps or steps, scenes if options.scenes is None else options.scenes
+
+
+def read_examples(options: Namespace, settings: Settings, schemes: list[str]) -> list[Example]:
+    """Read the sources. `schemes` names the numbering of all their labels, or of each one's."""
+    if len(schemes) not in (1, len(options.sources)):
+        raise InputError(
+            f"--labels names {len(schemes)} schemes for {len(options.sources)} sources"
+        )
     sources = []
-    for root in options.sources:
+    for index, root in enumerate(options.sources):
         if not (paths := find_recordings(root)):
             raise InputError(f"{root} neither is nor holds {EXPECTED}")
-        sources += [open_source(path, dict(options.topic)) for path in paths]
+        scheme = schemes[index % len(schemes)].strip()
+        sources += [open_labelled(path, dict(options.topic), scheme) for path in paths]
     stride = 1 + sum(source.frames for source in sources) // MAX_REAL_FRAMES
-    samples = (sample for source in sources for sample in read_samples(source, settings.sensors))
-    real = [sample for index, sample in enumerate(samples) if index % stride == 0]
-    print(f"{len(real)} recorded frames and {options.scenes} simulated scenes")
-    return TrainingSet.build(real, options.scenes, rng)
+    examples: list[Example] = []
+    for source in sources:
+        # Depth learns from labels too, where the sky is.
+        labelled = settings.task == "segmentation" or (
+            source.has_labels and settings.task == "depth"
+        )
+        if not labelled:
+            source.check_inputs(settings.task)
+        numbering = source.scheme() if labelled else None
+        samples = itertools.islice(read_samples(source, settings.sensors), 0, None, stride)
+        examples += [Example(sample, numbering) for sample in samples]
+    print(f"{len(examples)} recorded frames")
+    return examples

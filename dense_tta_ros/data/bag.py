@@ -28,6 +28,7 @@ from dense_tta_ros.sensors.messages import TOPICS, TYPESTORE, Message, serialize
 
 # SQLite at version 8 is the newest form that Humble plays: it cannot parse version 9's QoS.
 BAG_VERSION = 8
+RANGE_TOPICS: tuple[RangeInput, ...] = ("points", "sparse_depth")
 _NEVER = QosTime(0, 0)
 LATCHED = Qos(
     QosHistory.KEEP_LAST, 1, QosReliability.RELIABLE, QosDurability.TRANSIENT_LOCAL,
@@ -62,8 +63,8 @@ def open_bag(path: Path, chosen: Mapping[str, str]) -> Source:
     """Open a bag. `chosen` names the bag's topic for any input that it has several of."""
     with _reader(path) as reader:
         names = _find_topics(reader, chosen)
-        ranges: RangeInput = "points" if "points" in names else "sparse_depth"
-        frames = min(reader.topics[names[topic]].msgcount for topic in ("image", ranges))
+        held: list[RangeInput] = [topic for topic in RANGE_TOPICS if topic in names]
+        frames = min(reader.topics[names[topic]].msgcount for topic in ("image", *held))
     topics = {name: topic for topic, name in names.items()}
 
     def messages() -> Iterator[Message]:
@@ -73,12 +74,19 @@ def open_bag(path: Path, chosen: Mapping[str, str]) -> Source:
                 topic = topics[connection.topic]
                 content: Any = reader.deserialize(raw, connection.msgtype)
                 if topic == "camera_info" and is_rectified(names["image"]):
-                    content.d = np.zeros_like(
-                        content.d
-                    )  # the name that said so is about to be lost
+                    # The name that said so is about to be lost.
+                    content.d = np.zeros_like(content.d)
                 yield Message(topic, time_ns, content)
 
-    return Source(path.resolve().stem, messages, frames, ranges, "ground_truth" in names)
+    return Source(
+        path.resolve().stem,
+        messages,
+        frames,
+        held[0] if held else "none",
+        has_truth="ground_truth" in names,
+        has_labels="labels" in names,
+        calibrated="camera_info" in names,
+    )
 
 
 @contextmanager
@@ -101,9 +109,7 @@ def _find_topics(reader: AnyReader, chosen: Mapping[str, str]) -> dict[str, str]
             raise InputError(f"{name} cannot serve as {topic!r}; the bag holds {listing}")
 
     for topic in ("image", "camera_info", "points", "sparse_depth"):
-        if topic in names or (
-            topic in ("points", "sparse_depth") and names.keys() & {"points", "sparse_depth"}
-        ):
+        if topic in names or (topic in RANGE_TOPICS and names.keys() & RANGE_TOPICS):
             continue
         fitting = [
             name
@@ -117,9 +123,10 @@ def _find_topics(reader: AnyReader, chosen: Mapping[str, str]) -> dict[str, str]
             raise InputError(f"choose one of {', '.join(fitting)} with --topic {topic}=NAME")
         if fitting:
             names[topic] = fitting[0]
-        elif topic != "points":
-            wanted = "points or sparse_depth" if topic == "sparse_depth" else topic
-            raise InputError(f"the bag has no topic for {wanted}; it holds {listing}")
+        elif topic == "image":
+            raise InputError(f"the bag has no topic for image; it holds {listing}")
+    if names.keys() & RANGE_TOPICS and "camera_info" not in names:
+        raise InputError(f"the bag has no topic for camera_info; it holds {listing}")
     if names.keys() >= {"points", "sparse_depth"}:
         del names["points" if "sparse_depth" in chosen else "sparse_depth"]
     return names

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from dense_tta_ros.errors import InputError
 
@@ -30,12 +31,37 @@ def read_depth(path: Path) -> np.ndarray:
     return units.astype(np.float32) / UNITS_PER_METRE
 
 
+def read_labels(path: Path) -> np.ndarray:
+    """Read class ids. In a PNG with a palette they are the indices, which OpenCV does not give."""
+    try:
+        with Image.open(path) as picture:
+            ids = np.array(picture)
+    except OSError:
+        raise InputError(f"{path} is not a readable image") from None
+    if ids.dtype != np.uint8 or ids.ndim != 2:
+        raise InputError(f"{path} must be an 8-bit PNG with one class id a pixel, not colours")
+    return ids
+
+
 def read_lines(path: Path) -> list[str]:
     """Return the lines that are not blank."""
     try:
         return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text") from None
+
+
+def read_matrix(path: Path, key: str, columns: int) -> np.ndarray:
+    """Read three rows from a calibration file of `key: numbers` lines."""
+    if not path.is_file():
+        raise InputError(f"{path} is missing: unpack the data set's calibration beside its drives")
+    entries = {
+        name.strip(): text for name, _, text in (line.partition(":") for line in read_lines(path))
+    }
+    try:
+        return np.array(entries[key].split(), float).reshape(3, columns)
+    except (KeyError, ValueError):
+        raise InputError(f"{path} needs a line '{key}:' with {3 * columns} numbers") from None
 
 
 def _read(path: Path, flags: int) -> np.ndarray:

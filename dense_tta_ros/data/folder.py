@@ -1,7 +1,7 @@
-"""Plain folders: image/, sparse_depth/, K.txt and, if there is any, ground_truth/."""
+"""Plain folders: image/, and any of sparse_depth/, ground_truth/, labels/ and K.txt."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from pathlib import Path
 
@@ -12,11 +12,14 @@ from dense_tta_ros.data.files import (
     files_by_stem,
     read_depth,
     read_image,
+    read_labels,
     read_lines,
 )
 from dense_tta_ros.data.source import FRAME_PERIOD_NS, START_NS, Source
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.sensors.messages import Message, camera_info_message, header, image_message
+
+MAP_READERS = {"ground_truth": read_depth, "labels": read_labels, "sparse_depth": read_depth}
 
 
 def is_plain_folder(path: Path) -> bool:
@@ -25,32 +28,46 @@ def is_plain_folder(path: Path) -> bool:
 
 def open_plain_folder(root: Path) -> Source:
     images = files_by_stem(root / "image", IMAGE_SUFFIXES)
-    depths = {
-        topic: files_by_stem(root / topic, (".png",)) for topic in ("ground_truth", "sparse_depth")
-    }
-    names = sorted(images.keys() & depths["sparse_depth"].keys(), key=_in_time_order)
+    maps = {topic: files_by_stem(root / topic, (".png",)) for topic in MAP_READERS}
+    ranged = maps["sparse_depth"]
+    names = sorted(images.keys() & (ranged or images).keys(), key=_in_time_order)
     if not names:
-        raise InputError(f"{root} has no image/NAME.png|jpg with a matching sparse_depth/NAME.png")
-    intrinsics = _read_intrinsics(root / "K.txt")
+        partner = " with a matching sparse_depth/NAME.png" if ranged else ""
+        raise InputError(f"{root} has no image/NAME.png|jpg{partner}")
+    calibration = root / "K.txt"
+    needed = ranged or maps["ground_truth"] or calibration.exists()
+    intrinsics = _read_intrinsics(calibration) if needed else None
 
     def messages() -> Iterator[Message]:
         for index, name in enumerate(names):
-            time_ns = START_NS + index * FRAME_PERIOD_NS
-            head, image = header(time_ns, "camera"), read_image(images[name])
-            yield Message(
-                "camera_info", time_ns, camera_info_message(intrinsics, image.shape, head)
-            )
-            for topic, paths in depths.items():
-                if name in paths:
-                    depth_m = read_depth(paths[name])
-                    if depth_m.shape != image.shape[:2]:
-                        raise InputError(f"{paths[name]} and {images[name]} differ in size")
-                    yield Message(topic, time_ns, image_message(depth_m, head))
-            yield Message("image", time_ns, image_message(image, head))
+            paths = {topic: files[name] for topic, files in maps.items() if name in files}
+            yield from frame_messages(index, images[name], intrinsics, paths)
 
     return Source(
-        root.resolve().name, messages, len(names), "sparse_depth", bool(depths["ground_truth"])
+        root.resolve().name,
+        messages,
+        len(names),
+        "sparse_depth" if ranged else "none",
+        has_truth=bool(maps["ground_truth"]),
+        has_labels=bool(maps["labels"]),
+        calibrated=intrinsics is not None,
     )
+
+
+def frame_messages(
+    index: int, image_path: Path, intrinsics: np.ndarray | None, maps: Mapping[str, Path]
+) -> Iterator[Message]:
+    """Read the files of a frame that has no stamp of its own. `maps` is by topic."""
+    time_ns = START_NS + index * FRAME_PERIOD_NS
+    head, image = header(time_ns, "camera"), read_image(image_path)
+    if intrinsics is not None:
+        yield Message("camera_info", time_ns, camera_info_message(intrinsics, image.shape, head))
+    for topic, path in maps.items():
+        values = MAP_READERS[topic](path)
+        if values.shape != image.shape[:2]:
+            raise InputError(f"{path} and {image_path} differ in size")
+        yield Message(topic, time_ns, image_message(values, head))
+    yield Message("image", time_ns, image_message(image, head))
 
 
 def _in_time_order(name: str) -> list[str | Decimal]:

@@ -6,7 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from dense_tta_ros.data.files import IMAGE_SUFFIXES, files_by_stem, read_image, read_lines
+from dense_tta_ros.data.files import (
+    IMAGE_SUFFIXES,
+    files_by_stem,
+    read_image,
+    read_lines,
+    read_matrix,
+)
 from dense_tta_ros.data.source import Source
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.sensors.messages import (
@@ -62,24 +68,12 @@ def open_kitti_drive(drive: Path) -> Source:
 def read_calibration(day: Path) -> tuple[np.ndarray, np.ndarray]:
     """Return the camera's intrinsics, and the 4x4 matrix from the Velodyne to the camera."""
     cameras, lidar = day / "calib_cam_to_cam.txt", day / "calib_velo_to_cam.txt"
-    projection = _read_matrix(cameras, "P_rect_02", 4)
-    rigid = np.hstack([_read_matrix(lidar, "R", 3), _read_matrix(lidar, "T", 1)])
-    extrinsics = np.vstack([_read_matrix(cameras, "R_rect_00", 3) @ rigid, [0, 0, 0, 1]])
+    projection = read_matrix(cameras, "P_rect_02", 4)
+    rigid = np.hstack([read_matrix(lidar, "R", 3), read_matrix(lidar, "T", 1)])
+    extrinsics = np.vstack([read_matrix(cameras, "R_rect_00", 3) @ rigid, [0, 0, 0, 1]])
     # P's last column places camera 2 beside camera 0. In TF it belongs to the transform.
     extrinsics[:3, 3] += np.linalg.solve(projection[:, :3], projection[:, 3])
     return projection[:, :3], extrinsics
-
-
-def _read_matrix(path: Path, key: str, columns: int) -> np.ndarray:
-    if not path.is_file():
-        raise InputError(f"{path} is missing: unpack the day's calibration beside its drives")
-    entries = {
-        name.strip(): text for name, _, text in (line.partition(":") for line in read_lines(path))
-    }
-    try:
-        return np.array(entries[key].split(), float).reshape(3, columns)
-    except (KeyError, ValueError):
-        raise InputError(f"{path} needs a line '{key}:' with {3 * columns} numbers") from None
 
 
 def _read_stamps(path: Path, names: list[str]) -> list[int]:

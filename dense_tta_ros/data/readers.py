@@ -1,5 +1,6 @@
 """From a path to a source, and from a source to frames."""
 
+import itertools
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from dense_tta_ros.data.bag import is_bag, open_bag
+from dense_tta_ros.data.driving_stereo import is_driving_stereo, open_driving_stereo
 from dense_tta_ros.data.folder import is_plain_folder, open_plain_folder
 from dense_tta_ros.data.kitti import is_kitti_drive, open_kitti_drive
 from dense_tta_ros.data.simulation.drive import simulated_drive
@@ -14,17 +16,27 @@ from dense_tta_ros.data.source import Source
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Sample
 from dense_tta_ros.sensors.assembler import Assembler, Capture
-from dense_tta_ros.sensors.images import decode_depth
+from dense_tta_ros.sensors.images import decode_depth, decode_labels
 from dense_tta_ros.sensors.messages import Message, stamp_ns
 from dense_tta_ros.sensors.pairing import QUEUE_LENGTH
 from dense_tta_ros.settings import SensorSettings
 
 SIMULATED = "simulated"
 TRUTH_DELAY_FRAMES = 10
+CHECKED_FRAMES = 10
+REFERENCES: dict[str, tuple[str, Any]] = {
+    "ground_truth": ("truth_m", decode_depth),
+    "labels": ("labels", decode_labels),
+}
 EXPECTED = (
-    "a rosbag2, a KITTI raw drive (image_02/, velodyne_points/) "
-    "or a plain folder (image/, sparse_depth/, K.txt)"
+    "a rosbag2, a KITTI raw drive (image_02/, velodyne_points/), a DrivingStereo folder "
+    "(left-image-half-size/) or a plain folder (image/, with sparse_depth/, labels/ or K.txt)"
 )
+DATA_SETS = {
+    is_kitti_drive: open_kitti_drive,
+    is_driving_stereo: open_driving_stereo,
+    is_plain_folder: open_plain_folder,
+}
 
 
 def open_source(path: Path, topics: Mapping[str, str] | None = None) -> Source:
@@ -35,20 +47,28 @@ def open_source(path: Path, topics: Mapping[str, str] | None = None) -> Source:
         raise InputError(f"{path} does not exist")
     if is_bag(path):
         return open_bag(path, topics or {})
-    if is_kitti_drive(path):
-        return open_kitti_drive(path)
-    if is_plain_folder(path):
-        return open_plain_folder(path)
+    for fits, read in DATA_SETS.items():
+        if fits(path):
+            return read(path)
     inside = ", ".join(map(str, find_recordings(path)[:5]))
     raise InputError(f"{path} is not {EXPECTED}" + (f"; inside it are {inside}" if inside else ""))
+
+
+def open_labelled(path: Path, topics: Mapping[str, str], scheme: str) -> Source:
+    """Open a recording whose labels, if it does not say, are numbered as `scheme` has it."""
+    source = open_source(path, topics)
+    if not (source.has_labels and scheme) or source.label_scheme:
+        return source
+    source = replace(source, label_scheme=scheme)
+    labels = (decode_labels(each.content) for each in source.messages() if each.topic == "labels")
+    source.scheme().check(itertools.islice(labels, CHECKED_FRAMES))
+    return source
 
 
 def find_recordings(root: Path) -> list[Path]:
     """List the recordings at `root` or up to two levels below it."""
     folders = [root, *sorted(root.glob("*/")), *sorted(root.glob("*/*/"))]
-    found = [
-        path for path in folders if is_bag(path) or is_kitti_drive(path) or is_plain_folder(path)
-    ]
+    found = [path for path in folders if any(fits(path) for fits in (is_bag, *DATA_SETS))]
     return [path for path in found if path.parent not in found]
 
 
@@ -56,7 +76,15 @@ def read_captures(
     source: Source, settings: SensorSettings
 ) -> Iterator[tuple[int, Capture | Message]]:
     """Stream a source, timed, with its images, camera_info and range data joined in captures."""
-    assembler = Assembler(settings)
+    # Each capture gets all that the source has.
+    task = (
+        "completion"
+        if source.range_input != "none"
+        else "depth"
+        if source.calibrated
+        else "segmentation"
+    )
+    assembler = Assembler(settings, task=task)
     captured, error, time_ns = False, None, 0
 
     def ready() -> Iterator[tuple[int, Capture]]:
@@ -86,27 +114,37 @@ def read_captures(
 
 
 def read_samples(source: Source, settings: SensorSettings) -> Iterator[Sample]:
-    truths: dict[int, Any] = {}
-    waiting: deque[Sample] = deque()  # for ground truth that was recorded after its image
+    references: dict[str, dict[int, Any]] = {topic: {} for topic in REFERENCES}
+    expected = [
+        references[topic]
+        for topic, held in (("ground_truth", source.has_truth), ("labels", source.has_labels))
+        if held
+    ]
+    waiting: deque[Sample] = deque()  # for references that were recorded after their image
 
-    def with_truth(sample: Sample) -> Sample:
-        truth = truths.pop(sample.frame.stamp_ns, None)
-        if truth is None:
-            return sample
-        if (truth.height, truth.width) != sample.frame.image.shape[:2]:
-            raise InputError(f"ground_truth is {truth.width}x{truth.height}, unlike the image")
-        return replace(sample, truth_m=decode_depth(truth))
+    def completed(sample: Sample) -> Sample:
+        for topic, (field, decode) in REFERENCES.items():
+            if message := references[topic].pop(sample.frame.stamp_ns, None):
+                if (message.height, message.width) != sample.frame.shape:
+                    raise InputError(
+                        f"{topic} is {message.width}x{message.height}, unlike the image"
+                    )
+                sample = replace(sample, **{field: decode(message)})
+        return sample
 
-    segment, patience = source.name, TRUTH_DELAY_FRAMES * source.has_truth
+    segment = source.name
     for _, item in read_captures(source, settings):
         if isinstance(item, Capture):
             waiting.append(Sample(item.decode(), segment=segment))
         elif item.topic == "segment":
             segment = item.content.data
-        elif item.topic == "ground_truth":
-            truths[stamp_ns(item.content)] = item.content
-            if len(truths) > QUEUE_LENGTH:
-                del truths[next(iter(truths))]
-        while waiting and (len(waiting) > patience or waiting[0].frame.stamp_ns in truths):
-            yield with_truth(waiting.popleft())
-    yield from map(with_truth, waiting)
+        elif (held := references.get(item.topic)) is not None:
+            held[stamp_ns(item.content)] = item.content
+            if len(held) > QUEUE_LENGTH:
+                del held[next(iter(held))]
+        while waiting and (
+            len(waiting) > TRUTH_DELAY_FRAMES
+            or all(waiting[0].frame.stamp_ns in each for each in expected)
+        ):
+            yield completed(waiting.popleft())
+    yield from map(completed, waiting)

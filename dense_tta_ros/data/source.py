@@ -6,9 +6,11 @@ from typing import Literal
 
 from tqdm import tqdm
 
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.labels import LabelScheme, label_scheme
 from dense_tta_ros.sensors.messages import Message
 
-RangeInput = Literal["points", "sparse_depth"]
+RangeInput = Literal["points", "sparse_depth", "none"]
 
 FRAME_PERIOD_NS = 100_000_000  # for sources with no stamps of their own
 START_NS = 1_000_000_000
@@ -21,6 +23,9 @@ class Source:
     Attributes:
         messages: starts a stream, in order of time.
         frames: how many to expect, for progress bars.
+        has_truth: whether it has reference depth.
+        calibrated: whether it has camera_info.
+        label_scheme: how its labels are numbered, if that is known.
     """
 
     name: str
@@ -28,6 +33,20 @@ class Source:
     frames: int
     range_input: RangeInput
     has_truth: bool
+    has_labels: bool = False
+    calibrated: bool = True
+    label_scheme: str = ""
+
+    def check_inputs(self, task: str) -> None:
+        if task == "completion" and self.range_input == "none":
+            raise InputError(f"{self.name} has no points or sparse_depth, which completion needs")
+        if task != "segmentation" and not self.calibrated:
+            raise InputError(f"{self.name} has no camera_info or K.txt, which {task} needs")
+
+    def scheme(self) -> LabelScheme:
+        if not self.has_labels:
+            raise InputError(f"{self.name} has no labels")
+        return label_scheme(self.label_scheme)
 
     def first(self, frames: int) -> "Source":
         """Return a source that ends with its image number `frames`."""

@@ -15,6 +15,8 @@ FOG_VISIBILITY_M = 75.0
 AIRLIGHT = np.array([0.62, 0.64, 0.66], np.float32)
 CAMERA_HEIGHT_M = 1.6
 FAR_M = 300.0
+# Where nothing is measured, the road ends here. Beyond, haze would erase every building and tree.
+ASSUMED_FAR_M = 40.0
 NEAREST_FALSE_M = 1.0
 
 
@@ -160,10 +162,10 @@ def _downward_slopes(intrinsics: np.ndarray, height: int) -> np.ndarray:
 
 
 def _rough_depth(frame: Frame) -> np.ndarray:
-    """Blur the points into dense depth, which gives way to a flat road and sky far from them."""
+    """Blur the points into dense depth, which gives way to a flat road far from them."""
     sparse_m = frame.sparse_depth_m
     road = np.maximum(
-        _downward_slopes(frame.intrinsics, len(sparse_m)) / CAMERA_HEIGHT_M, 1 / FAR_M
+        _downward_slopes(frame.intrinsics, len(sparse_m)) / CAMERA_HEIGHT_M, 1 / ASSUMED_FAR_M
     )
     measured = (sparse_m > 0).astype(np.float32)
     points = np.dstack([measured / np.maximum(sparse_m, 1e-3), measured])

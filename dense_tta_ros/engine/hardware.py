@@ -1,19 +1,27 @@
 """The choice of device and precision."""
 
-import functools
+import os
 import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
 
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.frame import Frame
-from dense_tta_ros.methods.frozen import ModelPredictor
-from dense_tta_ros.models.checkpoint import load_checkpoint
+from dense_tta_ros.frame import DepthPrediction, Frame, LabelPrediction, Prediction
+from dense_tta_ros.methods.contract import Predictor
+from dense_tta_ros.settings import Settings
 
 MIN_SPEED_UP = 1.15  # clear of timing noise, so that a machine gets the same answer every time
-MAX_DEPTH_CHANGE = 0.001
+# The mean change that bf16 may make: relative for depth, and in probability for segmentation.
+TOLERANCES = {"completion": 0.001, "depth": 0.02, "segmentation": 0.05}
 TIMED_RUNS = 3
+SPARE_NICENESS = 12
+
+T = TypeVar("T")
+_measured: dict[tuple[str, str], bool] = {}  # so that methods run side by side share a precision
 
 
 def choose_device(name: str) -> torch.device:
@@ -27,25 +35,44 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-@functools.cache
-def bf16_pays(model_name: str, device: torch.device) -> bool:
-    """Measure whether bf16 answers faster than fp32 on this CPU, and with the same depth.
+def limit_cpu_use(cpu_use: str) -> None:
+    """Apply the setting to this thread, and to those that it starts from now on."""
+    if cpu_use != "all":
+        torch.set_num_threads(max(1, torch.get_num_threads() // 2))
+    if cpu_use == "spare":
+        os.nice(SPARE_NICENESS)
 
-    Once a process, so that methods run side by side share one precision.
-    """
+
+def use_bf16(
+    settings: Settings, device: torch.device, predictor: Callable[[bool], Predictor]
+) -> bool:
+    """Follow the setting. For auto, measure whether bf16 is faster on this CPU, and as right."""
+    if settings.precision != "auto":
+        return settings.precision == "bf16"
+    if not has_fast_bf16(device):
+        return False
+    if (key := (settings.task, settings.model)) not in _measured:
+        frame = probe_frame()
+        (full_s, full), (half_s, half) = (
+            _timed(partial(predictor(bf16).predict, frame)) for bf16 in (False, True)
+        )
+        agrees = _change(full, half) < TOLERANCES[settings.task]
+        _measured[key] = agrees and full_s > MIN_SPEED_UP * half_s
+    return _measured[key]
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Time a matrix product. A CPU with no bf16 instructions is many times slower in it."""
     if device.type != "cpu":
         return False
-    model, frame = load_checkpoint(model_name).model, _probe_frame()
-    (full_s, full_m), (half_s, half_m) = (
-        _trial(ModelPredictor(model, device, bf16), frame) for bf16 in (False, True)
+    (full_s, _), (half_s, _) = (
+        _timed(partial(torch.mm, *torch.ones(2, 512, 512, dtype=dtype)))
+        for dtype in (torch.float32, torch.bfloat16)
     )
-    return (
-        full_s > MIN_SPEED_UP * half_s
-        and float(np.abs(half_m / full_m - 1).mean()) < MAX_DEPTH_CHANGE
-    )
+    return half_s < 1.5 * full_s
 
 
-def _probe_frame() -> Frame:
+def probe_frame() -> Frame:
     """Return a small frame: a box before a slope."""
     rng = np.random.default_rng(0)
     depth_m = np.repeat(np.linspace(30, 5, 160, dtype=np.float32)[:, None], 320, axis=1)
@@ -55,10 +82,17 @@ def _probe_frame() -> Frame:
     return Frame(image, depth_m * (rng.random(depth_m.shape) < 0.04), intrinsics)
 
 
-def _trial(predictor: ModelPredictor, frame: Frame) -> tuple[float, np.ndarray]:
+def _change(full: Prediction, half: Prediction) -> float:
+    if isinstance(full, DepthPrediction):
+        return float(np.abs(cast(DepthPrediction, half).depth_m / full.depth_m - 1).mean())
+    return float(np.abs(cast(LabelPrediction, half).uncertainty - full.uncertainty).mean())
+
+
+def _timed(run: Callable[[], T]) -> tuple[float, T]:
+    """Return the least time that this thread worked, which other processes hardly change."""
     times_s = []
     for _ in range(TIMED_RUNS):
-        start = time.perf_counter()
-        depth_m = predictor.predict(frame).depth_m
-        times_s.append(time.perf_counter() - start)
-    return min(times_s), depth_m
+        start = time.thread_time()
+        result = run()
+        times_s.append(time.thread_time() - start)
+    return min(times_s), result

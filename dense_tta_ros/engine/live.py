@@ -63,7 +63,7 @@ class LiveEngine(Generic[C]):
     ) -> None:
         self._engine, self._learn_share = engine, learn_share
         self._on_answer, self._on_error = on_answer, on_error
-        self._captures, self._frames = _Mailbox[C](), _Mailbox[Frame]()
+        self._captures, self._frames = _Mailbox[C](), _Mailbox[tuple[Frame, Prediction]]()
         self._stopping, self._not_answering = threading.Event(), threading.Event()
         self._not_answering.set()
         self._paused_s = 0.0
@@ -91,21 +91,22 @@ class LiveEngine(Generic[C]):
             self._not_answering.clear()
             try:
                 frame = capture.decode()
-                self._on_answer(capture, frame, self._engine.predict(frame))
+                prediction = self._engine.predict(frame)
+                self._on_answer(capture, frame, prediction)
                 self.answered += 1
-                self._frames.put(frame)
+                self._frames.put((frame, prediction))
             except Exception as error:
                 self._on_error("dropped a frame", error)
             self._not_answering.set()
 
     def _learn(self) -> None:
         _use_cpu_threads(max(1, self._cpu_threads // 2))
-        while frame := self._frames.take():
+        while answered := self._frames.take():
             start, self._paused_s = time.monotonic(), 0.0
             try:
                 # Autograd calls these hooks at nearly every operation, forward and backward.
                 with torch.autograd.graph.saved_tensors_hooks(self._give_way, self._give_way):
-                    self.learned += self._engine.learn(frame)
+                    self.learned += self._engine.learn(*answered)
             except Exception as error:
                 self._on_error("skipped a learning step", error)
             worked_s = time.monotonic() - start - self._paused_s

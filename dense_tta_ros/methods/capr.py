@@ -22,13 +22,18 @@ from dense_tta_ros.methods.losses import (
     supervised_loss,
 )
 from dense_tta_ros.methods.proxy import CrossAttentiveProxy
+from dense_tta_ros.methods.trust import Trust
 from dense_tta_ros.methods.withhold import withheld_patches
-from dense_tta_ros.models.checkpoint import Checkpoint, Weights, restore
+from dense_tta_ros.models.checkpoint import Checkpoint
+from dense_tta_ros.models.files import Weights, restore
 from dense_tta_ros.sensors.see_through import remove_see_through
 from dense_tta_ros.settings import CaprSettings
 
 MIN_POINTS = 30
 MAX_GRADIENT_NORM = 1.0
+# Short gaps stand for pixels near a beam, and long ones for pixels between two. A model that
+# learns from one kind alone gets worse at the other.
+PATCH_SIZES = ((0.8, 3.0), (0.8, 30.0))
 
 
 class Capr:
@@ -65,13 +70,18 @@ class Capr:
         ]
         for parameter in (*student.parameters(), *self._proxy.parameters()):
             parameter.requires_grad_(any(parameter is trained for trained in self._trained))
-        self._served = {
+        self._start = {
             name: each.detach().clone()
             for name, each in student.named_parameters()
             if each.requires_grad
         }
+        self._averaged = self._start
+        self._source = copy.deepcopy(checkpoint.model).to(device).eval().requires_grad_(False)
+        self._trust = (
+            Trust(settings.min_gain) if settings.min_gain and settings.withheld_share else None
+        )
 
-    def learn(self, frame: Frame) -> Weights | None:
+    def learn(self, frame: Frame, _: None = None) -> Weights | None:
         example = self._example(frame)
         if example is None:
             return None
@@ -101,12 +111,19 @@ class Capr:
         if not torch.nn.utils.clip_grad_norm_(self._trained, MAX_GRADIENT_NORM).isfinite():
             return None
         self._optimizer.step()
-        return self._average()
+        trust = 1.0
+        if self._trust:
+            source_error = supervised_loss(self._source(image, sparse_m), withheld_m)
+            trust = self._trust.observe(error.item(), source_error.item())
+        return self._served(trust)
 
     def _example(self, frame: Frame) -> tuple[Tensor, Tensor, Tensor] | None:
         """Return the image, the input points and the withheld ones, or None for too few points."""
         visible_m = remove_see_through(frame.sparse_depth_m, frame.focal_px)
-        withheld = withheld_patches(visible_m, self._settings.withheld_share, self._rng)
+        share = self._settings.withheld_share / len(PATCH_SIZES)
+        withheld = np.logical_or.reduce(
+            [withheld_patches(visible_m, share, self._rng, size) for size in PATCH_SIZES]
+        )
         input_m = visible_m * ~withheld
         if np.count_nonzero(input_m > 0) < MIN_POINTS:
             return None
@@ -125,11 +142,11 @@ class Capr:
         ]
         return torch.stack([change.square().sum() for change in changes]).sum()
 
-    def _average(self) -> Weights:
-        """Move the served weights towards the student's. New tensors: the old may be in use."""
+    def _served(self, trust: float) -> Weights:
+        """Move the average towards the student. New tensors: the old may be in use."""
         latest = dict(self._student.named_parameters())
         step = 1 - self._settings.averaging
-        self._served = {
-            name: served.lerp(latest[name].detach(), step) for name, served in self._served.items()
+        self._averaged = {
+            name: each.lerp(latest[name].detach(), step) for name, each in self._averaged.items()
         }
-        return self._served
+        return {name: each.lerp(self._averaged[name], trust) for name, each in self._start.items()}

@@ -1,19 +1,15 @@
 """Answering with a completion model. With no learner beside it, this is the method `frozen`."""
 
-import math
-
 import numpy as np
 import torch
 
-from dense_tta_ros.frame import Frame, Prediction
+from dense_tta_ros.frame import DepthPrediction, Frame
 from dense_tta_ros.methods.inputs import depth_tensor, image_tensor, rows_in_use
-from dense_tta_ros.methods.losses import resized
+from dense_tta_ros.methods.losses import LAPLACE_90, resized
 from dense_tta_ros.methods.support import among_measurements
-from dense_tta_ros.models.checkpoint import Weights
 from dense_tta_ros.models.contract import CompletionModel
+from dense_tta_ros.models.files import Weights
 from dense_tta_ros.sensors.see_through import remove_see_through
-
-LAPLACE_90 = math.log(10)  # 90% of a Laplace error lies within this many mean errors
 
 
 class ModelPredictor:
@@ -26,11 +22,11 @@ class ModelPredictor:
             self._state[name].copy_(value)
 
     @torch.no_grad()
-    def predict(self, frame: Frame) -> Prediction:
+    def predict(self, frame: Frame) -> DepthPrediction:
         sparse_m = remove_see_through(frame.sparse_depth_m, frame.focal_px)
         supported = among_measurements(sparse_m, frame.focal_px).copy()
         if not supported.any():
-            return Prediction.empty(sparse_m.shape)
+            return DepthPrediction.empty(sparse_m.shape)
         rows = rows_in_use(sparse_m)
         image, points = (
             image_tensor(frame.image[rows], self._device),
@@ -49,4 +45,4 @@ class ModelPredictor:
         depth, bound = (
             np.pad(maps[0, 0].cpu().numpy(), padding, "edge") for maps in (depth_m, bound_m)
         )
-        return Prediction(depth, bound, supported)
+        return DepthPrediction(depth, bound, supported)

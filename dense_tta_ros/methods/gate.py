@@ -1,4 +1,4 @@
-"""CAPR's two-threshold gate, as the paper's prose has it. Its equation swaps true and false."""
+"""A two-threshold gate, as CAPR's prose has it. Its equation swaps true and false."""
 
 import math
 
@@ -10,15 +10,15 @@ CHANGE_THRESHOLDS = (0.1, 0.4)  # in log error: closes within 10%, opens beyond 
 class Gate:
     """Opens when the average loss rises above `high`, and closes when it falls below `low`."""
 
-    def __init__(self, low: float, high: float) -> None:
-        self._low, self._high = low, high
+    def __init__(self, low: float, high: float, decay: float = DECAY) -> None:
+        self._low, self._high, self._decay = low, high, decay
         self._average: float | None = None
         self.is_open = True
 
     def observe(self, loss: float) -> None:
         """Take this frame's loss, and decide for the next frame."""
         earlier = loss if self._average is None else self._average
-        self._average = DECAY * earlier + (1 - DECAY) * loss
+        self._average = self._decay * earlier + (1 - self._decay) * loss
         if abs(self._average) > self._high:
             self.is_open = True
         elif abs(self._average) < self._low:

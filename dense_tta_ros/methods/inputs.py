@@ -1,4 +1,6 @@
-"""A frame as a completion model's input."""
+"""A frame as a model's input."""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -18,6 +20,14 @@ def rows_in_use(sparse_depth_m: np.ndarray) -> slice:
 def image_tensor(image: np.ndarray, device: torch.device) -> Tensor:
     """Turn (H, W, 3) uint8 into (1, 3, H, W) in 0-1."""
     return torch.tensor(np.ascontiguousarray(image), device=device)[None].permute(0, 3, 1, 2) / 255
+
+
+def in_precision(run: Callable[..., Tensor], bf16: bool) -> Callable[..., Tensor]:
+    def wrapped(*inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=bf16):
+            return run(*inputs)
+
+    return wrapped
 
 
 def depth_tensor(depth_m: np.ndarray, device: torch.device) -> Tensor:

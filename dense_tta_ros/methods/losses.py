@@ -1,5 +1,7 @@
 """Losses on a model's estimate. Targets are (B, 1, H, W) metres, 0 where there is none."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,8 +14,11 @@ SQUARED_WEIGHT = 0.5
 # Free space where there is an obstacle is worse than the reverse, so doubt at an edge goes to
 # the nearer surface. The margin keeps noise on smooth surfaces from causing a bias.
 MISSED_OBSTACLE_WEIGHT, MISSED_OBSTACLE_MARGIN = 1.0, 0.03
+LAPLACE_90 = math.log(10)  # 90% of a Laplace error lies within this many mean errors
 ERROR_FLOOR = 1e-3
 UNCERTAINTY_WEIGHT = 0.1
+SUPPORT_WEIGHT = 0.1
+RAREST_SHARE = 0.002  # of the pixels: a rarer class weighs little more
 
 
 def resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:
@@ -45,6 +50,17 @@ def supervised_loss(estimate: Estimate, target_m: Tensor) -> Tensor:
     loss = item_mean(weighted * (1 + SQUARED_WEIGHT * error))
     # Only the gradient of the Laplace term is added, so the value stays an error.
     return loss + UNCERTAINTY_WEIGHT * loss.detach() * item_mean(laplace - laplace.detach())
+
+
+def log_depth_loss(output: Tensor, target_m: Tensor) -> Tensor:
+    """Return the mean error of (B, 2+, H, W) log depth, with a term for its log expected error."""
+    known = (target_m > 0) & (target_m <= MAX_TARGET_M)
+    error = (output[:, :1] - target_m.clamp(min=1e-3).log()).abs()
+    laplace = (error.detach() + ERROR_FLOOR) * torch.exp(-output[:, 1:2]) + output[:, 1:2]
+    total = ((error + 0.1 * UNCERTAINTY_WEIGHT * (laplace - laplace.detach())) * known).sum(
+        (1, 2, 3)
+    )
+    return (total / known.sum((1, 2, 3)).clamp(min=1)).mean()
 
 
 def sparse_depth_loss(depth_m: Tensor, sparse_depth_m: Tensor) -> Tensor:

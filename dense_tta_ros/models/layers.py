@@ -35,10 +35,16 @@ class ConvBlock(nn.Module):
         self.norm = nn.BatchNorm2d(outputs)
 
     def forward(self, maps: Tensor) -> Tensor:
+        return self.norm(self.conv(maps)).relu_()
+
+
+class FoldedBlock(ConvBlock):
+    """A `ConvBlock` that folds fixed statistics into the weights."""
+
+    def forward(self, maps: Tensor) -> Tensor:
         conv, norm = self.conv, self.norm
         if norm.training or norm.running_mean is None or norm.running_var is None:
-            return norm(conv(maps)).relu_()
-        # Fixed statistics fold into the weights.
+            return super().forward(maps)
         scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
         weight, bias = (
             conv.weight * scale[:, None, None, None],

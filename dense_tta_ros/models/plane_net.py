@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dense_tta_ros.models.contract import CompletionModel, Estimate, Features
-from dense_tta_ros.models.layers import ConvBlock, Pointwise
+from dense_tta_ros.models.layers import FoldedBlock, Pointwise
 from dense_tta_ros.models.neighbours import COUNT, FINE, Neighbours, find_neighbours
 from dense_tta_ros.models.plane_fit import fit_planes
 
@@ -72,17 +72,17 @@ class PlaneNet(CompletionModel):
     def __init__(self) -> None:
         super().__init__()
         self.image_branch = nn.Sequential(
-            ConvBlock(3, 16, 4, FINE), ConvBlock(16, self.image_channels)
+            FoldedBlock(3, 16, 4, FINE), FoldedBlock(16, self.image_channels)
         )
         self.depth_branch = Pointwise(2 * COUNT + 8, self.depth_channels)
         self.depth_activation = _activation(self.depth_channels)
         self.fuse = Pointwise(self.image_channels + self.depth_channels + COUNT, WIDTHS[0])
         self.fuse_activation = _activation(WIDTHS[0])
         levels = list(itertools.pairwise(WIDTHS))
-        self.down = nn.ModuleList(ConvBlock(fine, coarse, stride=2) for fine, coarse in levels)
-        self.mix = nn.ModuleList(ConvBlock(coarse, coarse) for _, coarse in levels)
+        self.down = nn.ModuleList(FoldedBlock(fine, coarse, stride=2) for fine, coarse in levels)
+        self.mix = nn.ModuleList(FoldedBlock(coarse, coarse) for _, coarse in levels)
         self.narrow = nn.ModuleList(Pointwise(coarse, fine) for fine, coarse in levels)
-        self.up = nn.ModuleList(ConvBlock(fine, fine) for fine, _ in levels)
+        self.up = nn.ModuleList(FoldedBlock(fine, fine) for fine, _ in levels)
         self.head = Pointwise(WIDTHS[0], sum(HEADS.values()))
         self.point_head = nn.Sequential(
             nn.Linear(WIDTHS[0] + 4, 32), nn.ReLU(inplace=True), nn.Linear(32, KEY_CHANNELS + 1)

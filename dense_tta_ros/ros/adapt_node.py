@@ -8,12 +8,13 @@ from typing import Any
 from rclpy.qos import qos_profile_sensor_data
 
 from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.engine.hardware import limit_cpu_use
 from dense_tta_ros.engine.live import LiveEngine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame, Prediction
 from dense_tta_ros.ros.base import LATCHED, SchemaNode, message_type, overridable_qos, topic_name
-from dense_tta_ros.ros.outputs import DepthOutputs
-from dense_tta_ros.sensors.assembler import Assembler, Capture
+from dense_tta_ros.ros.outputs import Outputs
+from dense_tta_ros.sensors.assembler import Assembler, Capture, UnplacedCloudError
 from dense_tta_ros.settings import load_settings
 
 THROTTLE_S = 5.0
@@ -27,17 +28,24 @@ class AdaptNode(SchemaNode):
         super().__init__("adapt_node")
         self._settings = settings = load_settings(self.given_parameters())
         self.declare_settings(settings)
-        needs_tf = settings.range_input == "points" and not settings.sensors.extrinsics
+        range_input = settings.range_input
+        needs_tf = range_input == "points" and not settings.sensors.extrinsics
         if needs_tf and message_type("tf") is None:
-            raise InputError(
-                "tf2_msgs is not installed, so TF cannot be read: set sensors.extrinsics"
-            )
+            problem = "tf2_msgs is not installed, so TF cannot be read: set sensors.extrinsics"
+            if settings.task == "completion":
+                raise InputError(problem)
+            self.get_logger().warning(f"not learning from LiDAR: {problem}")
+            needs_tf, range_input = False, "none"
+        limit_cpu_use(settings.cpu_use)
         engine = Engine(settings)
-        self._outputs = DepthOutputs(self)
-        self._assembler = Assembler(settings.sensors, self.resolve_topic_name("image"))
+        self._outputs = Outputs(self, settings.task)
+        self._assembler = Assembler(
+            settings.sensors, self.resolve_topic_name("image"), settings.task
+        )
         self._logged_at: dict[str, float] = {}
 
-        inputs = ("image", "camera_info", settings.range_input)
+        inputs = ["image"] if settings.task == "segmentation" else ["image", "camera_info"]
+        inputs += [] if range_input == "none" else [range_input]
         for topic in inputs:
             with overridable_qos() as options:
                 self.create_subscription(
@@ -67,17 +75,29 @@ class AdaptNode(SchemaNode):
     def _receive(self, topic: str, message: Any) -> None:
         try:
             self._assembler.add(topic, message)
-            while capture := self._assembler.take():
-                self._live.submit(capture)
         except Exception as error:
             self._report("dropped a frame", error)
+        while True:
+            try:
+                if not (capture := self._assembler.take()):
+                    return
+                self._live.submit(capture)
+            except UnplacedCloudError as error:
+                self._report("not learning from LiDAR", error)
+            except Exception as error:
+                self._report("dropped a frame", error)
 
     def _answer(self, capture: Capture, frame: Frame, prediction: Prediction) -> None:
         self._outputs.publish(capture, frame, prediction)
-        if not prediction.supported.any():
+        if capture.ranges is not None and not frame.sparse_depth_m.any():
+            result = (
+                "the depth is all NaN"
+                if self._settings.task == "completion"
+                else "it teaches nothing"
+            )
             self._log_error(
                 f"no point from frame {capture.ranges.header.frame_id!r} falls in the view of "
-                f"{frame.frame_id!r}, so the depth is all NaN: check the transform, and that "
+                f"{frame.frame_id!r}, so {result}: check the transform, and that "
                 "the image's frame is optical (z forward)"
             )
 

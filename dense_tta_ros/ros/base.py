@@ -18,7 +18,10 @@ from dense_tta_ros.settings import bounds, describe
 
 LATCHED = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 RCLPY_PARAMETERS = ("use_sim_time", "start_type_description_service", "qos_overrides")
-OUTPUT_PREFIX = "dense_tta/depth/"
+
+
+def output_prefix(task: str) -> str:
+    return "dense_tta/segmentation/" if task == "segmentation" else "dense_tta/depth/"
 
 
 def message_type(topic: str) -> Any:

@@ -30,9 +30,9 @@ class LocalGraph:
         self._nodes: dict[subprocess.Popen[bytes], str] = {}
 
     def start(self, node: NodeSpec, log: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
-        # In its own session: a terminal's Ctrl-C could reach a node before it can take it quietly.
+        # In its own group: a terminal's Ctrl-C could reach a node before it can take it quietly.
         process = subprocess.Popen(
-            node.command(), env=local_environment(), stdout=log, stderr=log, start_new_session=True
+            node.command(), env=local_environment(), stdout=log, stderr=log, preexec_fn=os.setpgrp
         )
         self._nodes[process] = node.executable
         return process

@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from dense_tta_ros.errors import InputError
+from dense_tta_ros.settings import METHODS
 
 LAUNCH_ARGUMENTS = {
     "image": ("image", "Colour or grey sensor_msgs/Image."),
     "camera_info": ("", "Its sensor_msgs/CameraInfo. Empty: camera_info beside the image."),
     "points": ("points", "sensor_msgs/PointCloud2 from the LiDAR."),
     "sparse_depth": ("", "A depth image registered to the camera, used instead of points."),
-    "tasks": ("completion", "Comma-separated tasks, one node each."),
-    "method": ("", "The setting of that name."),
-    "model": ("", "The setting of that name."),
+    "tasks": ("completion,segmentation", "Of completion, depth and segmentation: one node each."),
+    "method": ("", "One or more methods, each for the tasks that have it. Empty: the defaults."),
+    "model": ("", "The setting of that name. With several tasks: TASK=MODEL,TASK=MODEL."),
     "extrinsics": ("", "The setting sensors.extrinsics: 'x y z qx qy qz qw'. Empty: use TF."),
     "params_file": ("", "A parameter file, such as a copy of config/adapt.yaml."),
     "namespace": ("", "Namespace of the nodes and their outputs."),
 }
-SETTING_OF_ARGUMENT = {"method": "method", "model": "model", "extrinsics": "sensors.extrinsics"}
 
 
 @dataclass(frozen=True)
@@ -62,24 +62,70 @@ def adapt_plan(arguments: Mapping[str, str]) -> list[NodeSpec]:
         for topic in ("image", "camera_info", "points", "sparse_depth")
         if given[topic]
     }
-    parameters = {key: given[name] for name, key in SETTING_OF_ARGUMENT.items() if given[name]}
+    parameters = {"sensors.extrinsics": given["extrinsics"]} if given["extrinsics"] else {}
     if given["sparse_depth"]:
         parameters["range_input"] = "sparse_depth"
 
     files = (str(Path(given["params_file"]).expanduser()),) if given["params_file"] else ()
     if files and not Path(files[0]).is_file():
         raise InputError(f"params_file {files[0]} does not exist")
-    tasks = dict.fromkeys(task.strip() for task in given["tasks"].split(","))
-    if not all(task.isidentifier() for task in tasks):
-        raise InputError(f"tasks must be names with commas between them, not {given['tasks']!r}")
+    tasks = parse_tasks(given["tasks"])
+    by_task = {
+        "method": _methods(given["method"], tasks),
+        "model": _models(given["model"], tasks),
+        "cpu_use": _cpu_uses(tasks),
+    }
     return [
         NodeSpec(
             "adapt_node",
             f"dense_tta_{task}",
-            {"task": task, **parameters},
+            {"task": task, **parameters}
+            | {key: values[task] for key, values in by_task.items() if task in values},
             remappings,
             files,
             given["namespace"],
         )
         for task in tasks
     ]
+
+
+def _words(text: str) -> list[str]:
+    return list(dict.fromkeys(word.strip() for word in text.split(",") if word.strip()))
+
+
+def parse_tasks(text: str) -> list[str]:
+    tasks = _words(text)
+    if not tasks or not METHODS.keys() >= set(tasks):
+        raise InputError(f"tasks must be some of {', '.join(METHODS)}, not {text!r}")
+    if {"completion", "depth"} <= set(tasks):
+        raise InputError("completion and depth publish the same topics: choose one of them")
+    return tasks
+
+
+def _methods(text: str, tasks: list[str]) -> dict[str, str]:
+    chosen: dict[str, str] = {}
+    for method in _words(text):
+        fitting = [task for task in tasks if method in ("auto", *METHODS[task])]
+        if not fitting:
+            known = dict.fromkeys(each for task in tasks for each in METHODS[task])
+            raise InputError(f"method {method!r} is none of {', '.join(known)}")
+        chosen |= dict.fromkeys(fitting, method)
+    return chosen
+
+
+def _models(text: str, tasks: list[str]) -> dict[str, str]:
+    named = dict(word.partition("=")[::2] for word in _words(text))
+    if named.keys() <= set(tasks):
+        return named
+    if len(tasks) > 1:
+        raise InputError(
+            f"say which task the model is for, as in {tasks[-1]}={text}, or run one task"
+        )
+    return {tasks[0]: text}
+
+
+def _cpu_uses(tasks: list[str]) -> dict[str, str]:
+    """Let completion, which keeps up with a LiDAR, go first. Two slow tasks share evenly."""
+    if len(tasks) == 1:
+        return {}
+    return {"segmentation": "spare"} if "completion" in tasks else dict.fromkeys(tasks, "half")

@@ -28,7 +28,7 @@ class ReplaySettings(Group):
     )
     loop: bool = Field(default=False, description="Start again at the end.")
     subscribers: int = Field(
-        default=1, ge=0, le=100, description="Wait for this many subscribers to camera_info."
+        default=1, ge=0, le=100, description="Wait for this many subscribers to image."
     )
 
 
@@ -65,11 +65,9 @@ class ReplayNode(SchemaNode):
         try:
             if self._settings.subscribers:
                 self.get_logger().info(
-                    f"waiting for subscribers to {self.resolve_topic_name('camera_info')}"
+                    f"waiting for subscribers to {self.resolve_topic_name('image')}"
                 )
-            while (
-                self._outputs["camera_info"].get_subscription_count() < self._settings.subscribers
-            ):
+            while self._outputs["image"].get_subscription_count() < self._settings.subscribers:
                 if self._stopping.wait(0.05):
                     return
             self._stopping.wait(SETTLE_S)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
-from dense_tta_ros.sensors.camera import Camera, decode_camera, is_rectified
+from dense_tta_ros.sensors.camera import Camera, decode_camera, is_rectified, nominal_camera
 from dense_tta_ros.sensors.clouds import decode_cloud
 from dense_tta_ros.sensors.images import decode_colour, decode_depth
 from dense_tta_ros.sensors.messages import stamp_ns
@@ -17,6 +17,12 @@ from dense_tta_ros.sensors.transforms import TransformTree, pose_matrix
 from dense_tta_ros.settings import SensorSettings
 
 PAIR = "a pair"  # noted among the topics seen
+# Optional range data is waited for only while its stamps keep this close to the images'.
+RANGE_PATIENCE_NS = 500_000_000
+
+
+class UnplacedCloudError(InputError):
+    """An optional cloud has no transform. Its image is the next capture."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,8 @@ class Capture:
     """The undecoded messages of one frame.
 
     Attributes:
-        ranges: a cloud, or a depth image.
+        camera_info: None if the task does without.
+        ranges: a cloud, a depth image, or None.
         extrinsics: the 4x4 matrix from a cloud's frame to the image's; None for a depth image.
     """
 
@@ -36,7 +43,9 @@ class Capture:
 
     def decode(self) -> Frame:
         image = decode_colour(self.image)
-        if self.extrinsics is not None:
+        if self.ranges is None:
+            sparse_m = np.zeros(self.camera.shape, np.float32)
+        elif self.extrinsics is not None:
             sparse_m = self.project(decode_cloud(self.ranges)[0])
         elif (self.ranges.height, self.ranges.width) == self.camera.shape:
             sparse_m = decode_depth(self.ranges)
@@ -60,10 +69,17 @@ class Capture:
 
 
 class Assembler:
-    """Pairs messages. Nothing is decoded here, so it is cheap enough for a ROS callback."""
+    """Pairs messages. Nothing is decoded here, so it is cheap enough for a ROS callback.
 
-    def __init__(self, settings: SensorSettings, image_topic: str = "image") -> None:
+    Completion needs range data and camera_info, depth needs camera_info, and segmentation neither.
+    """
+
+    def __init__(
+        self, settings: SensorSettings, image_topic: str = "image", task: str = "completion"
+    ) -> None:
         self._settings = settings
+        self._needs_ranges, self._needs_info = task == "completion", task != "segmentation"
+        self._ranges_ns: int | None = None
         geometry = settings.image_geometry
         self._rectified = geometry == "rectified" or (
             geometry == "auto" and is_rectified(image_topic)
@@ -82,29 +98,50 @@ class Assembler:
             self._camera_info = message
         elif topic in ("tf", "tf_static"):
             self._transforms.add(message, static=topic == "tf_static")
-        elif topic == "image":
+        elif topic == "image" and self._awaits_ranges(stamp_ns(message)):
             self._pairs += self._pairer.add(0, stamp_ns(message), message)
+        elif topic == "image":
+            self._pairs.append((message, None))
         elif topic in ("points", "sparse_depth"):
-            offset_ns = round(self._settings.range_offset_s * 1e9)
-            self._pairs += self._pairer.add(1, stamp_ns(message) + offset_ns, message)
-        if self._camera_info is None:
+            self._ranges_ns = stamp_ns(message) + round(self._settings.range_offset_s * 1e9)
+            self._pairs += self._pairer.add(1, self._ranges_ns, message)
+        if self._lacks_info():
             del self._pairs[:-1]
+
+    def _awaits_ranges(self, image_ns: int) -> bool:
+        last_ns = self._ranges_ns
+        return self._needs_ranges or (
+            last_ns is not None and abs(image_ns - last_ns) < RANGE_PATIENCE_NS
+        )
+
+    def _lacks_info(self) -> bool:
+        return self._needs_info and self._camera_info is None
 
     def flush(self) -> None:
         self._pairs += self._pairer.flush()
 
     def take(self) -> Capture | None:
         """Return the oldest complete capture. One that raises `InputError` is dropped."""
-        if not self._pairs or self._camera_info is None:
+        if not self._pairs or self._lacks_info():
             return None
         image, ranges = self._pairs.pop(0)
         self._seen.add(PAIR)
-        camera = decode_camera(self._camera_info, (image.height, image.width), self._rectified)
+        shape = (image.height, image.width)
+        if self._camera_info is None:
+            camera = nominal_camera(shape)
+        else:
+            camera = decode_camera(self._camera_info, shape, self._rectified)
         extrinsics = self._extrinsics if hasattr(ranges, "fields") else None
         if hasattr(ranges, "fields") and extrinsics is None:
-            extrinsics = self._transforms.lookup(
-                image.header.frame_id, ranges.header.frame_id, stamp_ns(image)
-            )
+            try:
+                extrinsics = self._transforms.lookup(
+                    image.header.frame_id, ranges.header.frame_id, stamp_ns(image)
+                )
+            except InputError as error:
+                if self._needs_ranges:
+                    raise
+                self._pairs.insert(0, (image, None))
+                raise UnplacedCloudError(str(error)) from None
         return Capture(image, self._camera_info, ranges, camera, extrinsics)
 
     def explain_silence(self, range_topic: str) -> str | None:
@@ -114,9 +151,8 @@ class Assembler:
             return None
         if self._camera_info is not None:
             seen.add("camera_info")
-        if missing := [
-            topic for topic in ("image", "camera_info", range_topic) if topic not in seen
-        ]:
+        needed = {"image": True, "camera_info": self._needs_info, range_topic: self._needs_ranges}
+        if missing := [topic for topic in needed if needed[topic] and topic not in seen]:
             return f"nothing is arriving on {', '.join(missing)}"
         offset_s = (self._pairer.offset_ns or 0) / 1e9
         return (

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.sensors.projection import MIN_DEPTH_M, measured_pixels, project
+from dense_tta_ros.sensors.projection import MIN_DEPTH_M, measured_pixels, pinhole, project
 
 COEFFICIENT_COUNTS = {
     "plumb_bob": (4, 5, 8),
@@ -74,6 +74,11 @@ class Camera:
         )[0]
         z = points_m[:, 2:]
         return np.hstack([slopes.reshape(-1, 2) * z, z]).astype(np.float32)
+
+
+def nominal_camera(shape: tuple[int, int]) -> Camera:
+    """Stand in for an uncalibrated camera, where no metres depend on it: 53 degrees wide."""
+    return Camera(pinhole(shape[1], shape), shape, _UNMOVED)
 
 
 def is_rectified(image_topic: str) -> bool:

@@ -25,6 +25,13 @@ def decode_colour(message: Any) -> np.ndarray:
         ) from None
 
 
+def decode_labels(message: Any) -> np.ndarray:
+    """Return (H, W) uint8 class ids."""
+    if message.encoding not in ("mono8", "8UC1"):
+        raise InputError(f"labels must be mono8, not {message.encoding!r}")
+    return read_pixels(message)
+
+
 def decode_depth(message: Any) -> np.ndarray:
     """Return (H, W) float32 metres, with 0 for every kind of missing value."""
     if message.encoding not in METRES_PER_UNIT:

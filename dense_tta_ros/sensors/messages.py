@@ -24,6 +24,7 @@ TOPICS = {
     "points": "sensor_msgs/msg/PointCloud2",
     "sparse_depth": "sensor_msgs/msg/Image",
     "ground_truth": "sensor_msgs/msg/Image",
+    "labels": "sensor_msgs/msg/Image",
     "segment": "std_msgs/msg/String",
     "tf": "tf2_msgs/msg/TFMessage",
     "tf_static": "tf2_msgs/msg/TFMessage",
@@ -55,8 +56,8 @@ def text_message(text: str) -> Any:
 
 
 def image_message(pixels: np.ndarray, head: Any) -> Any:
-    """Wrap (H, W, 3) uint8 as rgb8, or (H, W) float32 as 32FC1."""
-    encoding = "rgb8" if pixels.ndim == 3 else "32FC1"
+    """Wrap (H, W, 3) uint8 as rgb8, (H, W) uint8 as mono8, or (H, W) float32 as 32FC1."""
+    encoding = "rgb8" if pixels.ndim == 3 else "mono8" if pixels.dtype == np.uint8 else "32FC1"
     data = np.ascontiguousarray(pixels).view(np.uint8).ravel()
     height, width = pixels.shape[:2]
     return _new("sensor_msgs/Image", head, height, width, encoding, 0, len(data) // height, data)

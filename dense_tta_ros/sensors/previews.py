@@ -1,10 +1,13 @@
-"""Depth and uncertainty as colour images, on fixed logarithmic scales. NaN is black."""
+"""Answers as colour images, on fixed scales. NaN is black."""
 
 import cv2
 import numpy as np
 
+from dense_tta_ros.labels import COLOURS
+
 DEPTH_SCALE_M = (80.0, 1.5)  # blue is far and red is near
 UNCERTAINTY_SCALE_M = (0.02, 40.0)  # dark is sure and bright is unsure
+DOUBT_SCALE = (0.01, 0.7)
 
 
 def depth_preview(depth_m: np.ndarray) -> np.ndarray:
@@ -13,6 +16,16 @@ def depth_preview(depth_m: np.ndarray) -> np.ndarray:
 
 def uncertainty_preview(uncertainty_m: np.ndarray) -> np.ndarray:
     return _colourise(uncertainty_m, UNCERTAINTY_SCALE_M, cv2.COLORMAP_INFERNO)
+
+
+def label_preview(labels: np.ndarray) -> np.ndarray:
+    palette = np.zeros((256, 1, 3), np.uint8)
+    palette[: len(COLOURS), 0] = list(COLOURS.values())
+    return cv2.applyColorMap(labels, palette)
+
+
+def doubt_preview(uncertainty: np.ndarray) -> np.ndarray:
+    return _colourise(uncertainty, DOUBT_SCALE, cv2.COLORMAP_INFERNO)
 
 
 def _colourise(values: np.ndarray, scale: tuple[float, float], colour_map: int) -> np.ndarray:

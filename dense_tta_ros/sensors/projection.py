@@ -6,6 +6,13 @@ import numpy as np
 MIN_DEPTH_M = 0.05
 
 
+def pinhole(focal_px: float, shape: tuple[int, int]) -> np.ndarray:
+    """Return the intrinsics of a centred camera for (H, W) images."""
+    return np.array(
+        [[focal_px, 0, (shape[1] - 1) / 2], [0, focal_px, (shape[0] - 1) / 2], [0, 0, 1]]
+    )
+
+
 def transform_points(matrix: np.ndarray, points_m: np.ndarray) -> np.ndarray:
     """Apply the top three rows of a 4x4 or 3x4 matrix to (N, 3) points."""
     rows = matrix[:3].astype(np.float32)

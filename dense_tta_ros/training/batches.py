@@ -71,7 +71,7 @@ class TrainingSet:
             target_m = np.where(among_measurements(sparse_m, frame.focal_px) & ~empty, truth_m, 0)
             if min(np.count_nonzero(sparse_m > 0), np.count_nonzero(target_m > 0)) >= MIN_POINTS:
                 step = rng.choice([-1, 1])
-                maps = (_recolour(frame.image, rng), sparse_m, target_m, empty)
+                maps = (recolour(frame.image, rng), sparse_m, target_m, empty)
                 return [each[:, ::step] for each in maps]
         raise InputError(
             f"the training frames hold under {MIN_POINTS} depth points in a crop of {CROP}"
@@ -115,7 +115,7 @@ def _withhold(sparse_m: np.ndarray, intrinsics: np.ndarray, rng: np.random.Gener
     return mask
 
 
-def _recolour(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def recolour(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return float RGB under ordinary jitter: gamma, gain, tint, saturation, blur and noise."""
     curve = (np.arange(256) / 255) ** np.exp(rng.normal(0, 0.3))
     colour = cv2.LUT(image, curve.astype(np.float32))

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from dense_tta_ros.methods.inputs import depth_tensor, image_tensor, rows_in_use
 from dense_tta_ros.methods.proxy import CrossAttentiveProxy
-from dense_tta_ros.models.checkpoint import Weights
 from dense_tta_ros.models.contract import CompletionModel
+from dense_tta_ros.models.files import Weights
 from dense_tta_ros.sensors.see_through import remove_see_through
 from dense_tta_ros.training.batches import TrainingSet
 from dense_tta_ros.training.source import BATCH_SIZE, optimise

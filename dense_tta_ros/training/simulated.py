@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 
 from dense_tta_ros.data.simulation import scenes
-from dense_tta_ros.data.simulation.sensors import LIDAR_RANGE_M, Camera, pinhole, scan
+from dense_tta_ros.data.simulation.sensors import LIDAR_RANGE_M, Camera, scan
 from dense_tta_ros.frame import Frame, Sample
-from dense_tta_ros.sensors.projection import project, transform_points
+from dense_tta_ros.sensors.projection import pinhole, project, transform_points
 
 STREET_SHAPE, ROOM_SHAPE = (288, 640), (288, 384)
 ELEVATIONS_RAD = np.deg2rad(np.arange(-20, 10, 0.2))
@@ -17,10 +17,11 @@ ELEVATIONS_RAD = np.deg2rad(np.arange(-20, 10, 0.2))
 
 @dataclass(frozen=True)
 class View:
-    """A rendered image, its (H, W) depth, and for streets a (beams, steps, 3) camera-frame scan."""
+    """A rendered image, its (H, W) depth and labels, and for streets a (beams, steps, 3) scan."""
 
     image: np.ndarray
     depth_m: np.ndarray
+    labels: np.ndarray
     intrinsics: np.ndarray
     scan_m: np.ndarray | None = None
 
@@ -32,7 +33,7 @@ def render_street(rng: np.random.Generator, photos: Sequence[np.ndarray]) -> Vie
     intrinsics[1, 2] = rng.uniform(0.25, 0.5) * STREET_SHAPE[0]
     position_m = (rng.normal(0, 0.4), -rng.uniform(1.1, 2), rng.uniform(-3, 7))
     pose = scenes.pose_at(position_m, rng.normal(0, 0.3), 0, rng.normal(0, 0.02))
-    image, depth_m = Camera(scene, intrinsics, STREET_SHAPE).render(pose)
+    image, depth_m, labels = Camera(scene, intrinsics, STREET_SHAPE).render(pose)
 
     mount = scenes.pose_at(
         rng.normal((0, -0.2, -0.3), (0.12, 0.2, 0.3)), 0, *rng.normal(0, 0.015, 2)
@@ -41,15 +42,15 @@ def render_street(rng: np.random.Generator, photos: Sequence[np.ndarray]) -> Vie
     azimuths_rad = np.arange(-half_rad, half_rad, np.deg2rad(rng.uniform(0.12, 0.3)))
     returns_m = scan(scene, pose @ mount, ELEVATIONS_RAD, azimuths_rad, rng)
     in_camera_m = transform_points(mount, returns_m.reshape(-1, 3)).reshape(returns_m.shape)
-    return View(image, depth_m, intrinsics, in_camera_m)
+    return View(image, depth_m, labels, intrinsics, in_camera_m)
 
 
 def render_room(rng: np.random.Generator, photos: Sequence[np.ndarray]) -> View:
     intrinsics = pinhole(rng.uniform(280, 550), ROOM_SHAPE)
     position_m = (rng.normal(0, 0.3), -rng.uniform(0.7, 1.8), 0)
     pose = scenes.pose_at(position_m, *rng.normal((0, -0.3, 0), (0.35, 0.18, 0.08)))
-    image, depth_m = Camera(scenes.room(rng, photos), intrinsics, ROOM_SHAPE).render(pose)
-    return View(image, depth_m, intrinsics)
+    image, depth_m, labels = Camera(scenes.room(rng, photos), intrinsics, ROOM_SHAPE).render(pose)
+    return View(image, depth_m, labels, intrinsics)
 
 
 def observe(view: View, rng: np.random.Generator) -> Sample:

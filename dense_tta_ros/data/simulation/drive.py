@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from dense_tta_ros.data.simulation.scenes import pose_at, street
-from dense_tta_ros.data.simulation.sensors import Camera, pinhole, scan
+from dense_tta_ros.data.simulation.sensors import Camera, scan
 from dense_tta_ros.data.source import FRAME_PERIOD_NS, START_NS, Source
 from dense_tta_ros.data.weather import WEATHERS, weather_image, weather_ranges
 from dense_tta_ros.sensors import messages as build
 from dense_tta_ros.sensors.messages import Message
+from dense_tta_ros.sensors.projection import pinhole
 
 SEED = 11
 SEGMENTS = ("clear", *WEATHERS)
@@ -41,7 +42,7 @@ def simulated_drive(frames_per_segment: int = 24) -> Source:
             pose = pose_at(
                 (0.4 * np.sin(index / 18), -1.6, index * STEP_M), 0.045 * np.cos(index / 18)
             )
-            image, depth_m = camera.render(pose)
+            image, depth_m, labels = camera.render(pose)
             points_m = scan(scene, pose @ MOUNT, BEAMS_RAD, AZIMUTHS_RAD, rng).reshape(-1, 3)
             points_m = points_m[np.isfinite(points_m[:, 0])] @ LIDAR_AXES[:3, :3]
             if weather in WEATHERS:
@@ -53,10 +54,19 @@ def simulated_drive(frames_per_segment: int = 24) -> Source:
             contents = {
                 "segment": build.text_message(weather),
                 "ground_truth": build.image_message(depth_m, head),
+                "labels": build.image_message(labels, head),
                 "camera_info": build.camera_info_message(INTRINSICS, SHAPE, head),
                 "points": build.cloud_message(points_m, build.header(time_ns, "lidar")),
                 "image": build.image_message(image, head),
             }
             yield from (Message(topic, time_ns, content) for topic, content in contents.items())
 
-    return Source("simulated", messages, frames, "points", has_truth=True)
+    return Source(
+        "simulated",
+        messages,
+        frames,
+        "points",
+        has_truth=True,
+        has_labels=True,
+        label_scheme="trainids",
+    )

@@ -30,6 +30,7 @@ class Solid:
     tile_m: float = 1.0
     rotation: np.ndarray = field(default_factory=lambda: np.eye(3))
     material: Literal["opaque", "foliage", "glass"] = "opaque"
+    label: str = ""  # the name of its Cityscapes class, if it has one
 
 
 class Hits(NamedTuple):

@@ -37,6 +37,7 @@ class _Builder:
         self.rng = rng
         self.textures = textures.make_textures(rng, photos)
         self.solids: list[Solid] = []
+        self.label = ""  # of the solids added from now on
 
     def paint(self, *patterns: int, tile_m: float = 1.0) -> dict[str, Any]:
         """Pick a colour and a texture: one of `patterns`, or at times a photo."""
@@ -51,7 +52,9 @@ class _Builder:
 
     def add(self, shape: Any, at: Vector, size: Vector, **look: Any) -> None:
         centre = np.array([at[0], -at[1] - size[1] / 2, at[2]])
-        self.solids.append(Solid(shape, centre, np.array(size) / 2, **look))
+        self.solids.append(
+            Solid(shape, centre, np.array(size) / 2, **{"label": self.label, **look})
+        )
 
     def place(self, first: int, pose: np.ndarray) -> None:
         """Move the solids from index `first` on, as one object."""
@@ -75,6 +78,7 @@ def street(
 ) -> Scene:
     """Build a straight street along z whose lane at x = 0 is clear for all but its last 100 m."""
     build, uniform = _Builder(rng, photos), rng.uniform
+    build.label = "road"
     asphalt = {"colour": (uniform(0.07, 0.2),) * 3, "texture": textures.GRAIN, "tile_m": 4}
     build.add("box", (0, -1, length_m / 2), (300, 1, length_m + 200), **asphalt)
     for z in np.arange(0, length_m, 8):
@@ -82,10 +86,11 @@ def street(
     for side in (-1, 1):
         kerb_m = uniform(5, 9)
         pavement = build.paint(textures.TILES, textures.GRAIN, tile_m=3) | {
-            "colour": (0.3, 0.29, 0.27)
+            "colour": (0.3, 0.29, 0.27),
+            "label": "sidewalk",
         }
         build.add("box", (side * (kerb_m + 2), 0, length_m / 2), (4, 0.13, length_m), **pavement)
-        z = -5.0
+        z, build.label = -5.0, "building"
         while z < length_m:
             size = (10, uniform(4, 16), uniform(7, 22))
             if rng.random() < 0.8:
@@ -109,12 +114,18 @@ def street(
         _car(build)
         build.place(first, pose_at((x_m, 0, z + uniform(0, 45)), rng.normal(0, 0.05)))
     end = build.paint(textures.WINDOWS, tile_m=6)
-    build.add("box", (uniform(-25, 25), 0, length_m + 10), (50, uniform(3, 18), 10), **end)
+    build.add(
+        "box",
+        (uniform(-25, 25), 0, length_m + 10),
+        (50, uniform(3, 18), 10),
+        label="building",
+        **end,
+    )
     return build.scene(uniform(0.35, 0.7), (0, 0, length_m / 2 - 15), length_m / 2)
 
 
 def _car(build: _Builder) -> None:
-    uniform = build.rng.uniform
+    uniform, build.label = build.rng.uniform, "car"
     width, length, waist, cabin = (
         uniform(1.7, 2),
         uniform(3.8, 4.8),
@@ -136,7 +147,7 @@ def _car(build: _Builder) -> None:
 
 
 def _tree(build: _Builder) -> None:
-    rng = build.rng
+    rng, build.label = build.rng, "vegetation"
     trunk_m = rng.choice([0.01, rng.uniform(1.5, 3.5)], p=[0.35, 0.65])
     girth_m = rng.uniform(0.2, 0.5)
     build.add("cylinder", (0, 0, 0), (girth_m, trunk_m + 1, girth_m), colour=(0.09, 0.06, 0.04))
@@ -149,7 +160,9 @@ def _tree(build: _Builder) -> None:
 
 def _post(build: _Builder) -> None:
     height_m, girth_m, sign_m = build.rng.uniform((2.2, 0.07, 0.3), (7, 0.28, 1))
+    build.label = "pole"
     build.add("cylinder", (0, 0, 0), (girth_m, height_m, girth_m), **build.paint(textures.PLAIN))
+    build.label = "traffic sign"
     build.add(
         "box", (0, height_m - sign_m, -0.15), (sign_m, sign_m, 0.05), **build.paint(textures.PLAIN)
     )
@@ -160,14 +173,16 @@ def _post(build: _Builder) -> None:
             (arm_m / 2, height_m, 0),
             (abs(arm_m), girth_m / 2, girth_m / 2),
             colour=(0.1,) * 3,
+            label="pole",
         )
+        build.label = "traffic light"
         build.add(
             "box", (arm_m, height_m - 0.6, 0), (0.4, sign_m, 0.3), **build.paint(textures.PLAIN)
         )
 
 
 def _person(build: _Builder) -> None:
-    legs = build.paint(textures.PLAIN)
+    legs, build.label = build.paint(textures.PLAIN), "person"
     for side in (-1, 1):
         build.add("cylinder", (side * 0.11, 0, side * 0.1), (0.18, 1, 0.18), **legs)
     build.add("ellipsoid", (0, 0.8, 0), (0.55, 0.85, 0.35), **build.paint(textures.GRAIN))

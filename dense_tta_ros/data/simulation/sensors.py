@@ -9,19 +9,14 @@ from dense_tta_ros.data.light import to_srgb
 from dense_tta_ros.data.simulation.raycast import Hits, Solid, cast
 from dense_tta_ros.data.simulation.scenes import Scene, pose_at
 from dense_tta_ros.data.simulation.textures import SIDE
+from dense_tta_ros.labels import CLASSES, SKY, VOID
+from dense_tta_ros.sensors.projection import pinhole
 
 SUN_DISTANCE_RADII = 20
 SHADOW_MAP_PX = 384
 ZENITH, HORIZON = np.array([(0.2, 0.38, 0.85), (0.75, 0.82, 0.9)], np.float32)
 LIDAR_RANGE_M = 120.0
 CLEAR_GLASS_RATE = 0.25
-
-
-def pinhole(focal_px: float, shape: tuple[int, int]) -> np.ndarray:
-    """Return the intrinsics of a centred camera for (H, W) images."""
-    return np.array(
-        [[focal_px, 0, (shape[1] - 1) / 2], [0, focal_px, (shape[0] - 1) / 2], [0, 0, 1]]
-    )
 
 
 def pixel_rays(intrinsics: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -37,6 +32,10 @@ class Camera:
     def __init__(self, scene: Scene, intrinsics: np.ndarray, shape: tuple[int, int]) -> None:
         self._scene = scene
         self._texture_means = scene.textures.mean((1, 2, 3))
+        self._labels = np.array(
+            [CLASSES.index(solid.label) if solid.label else VOID for solid in scene.solids],
+            np.uint8,
+        )
         self._focal_px = intrinsics[0, 0]
         self._rays = pixel_rays(intrinsics, shape)
         x, y, z = -scene.to_sun
@@ -49,8 +48,8 @@ class Camera:
             scene.solids, self._sun_pose, pixel_rays(self._sun, sun_shape)
         ).distance
 
-    def render(self, pose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return (H, W, 3) uint8 RGB and exact (H, W) depth in metres, inf on the sky."""
+    def render(self, pose: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return (H, W, 3) uint8 RGB, exact (H, W) metres (inf on the sky) and train ids."""
         scene = self._scene
         hits = cast(scene.solids, pose, self._rays)
         sky = np.isinf(hits.distance)
@@ -64,7 +63,8 @@ class Camera:
         direct = facing * self._sunlit(points_m, normal)
         light = albedo * (scene.ambient * ambient + 1.6 * (1 - scene.ambient) * direct)[..., None]
         light[sky] = HORIZON + (ZENITH - HORIZON) * (-2.5 * rays[sky][:, 1:2]).clip(0, 1)
-        return to_srgb(cv2.GaussianBlur(light, (3, 3), 0.55)), hits.distance
+        labels = np.where(sky, np.uint8(SKY), self._labels[hits.solid])
+        return to_srgb(cv2.GaussianBlur(light, (3, 3), 0.55)), hits.distance, labels
 
     def _surface(self, hits: Hits, points_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the (H, W, 3) normal and albedo under each pixel."""

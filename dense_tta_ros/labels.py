@@ -1,0 +1,100 @@
+"""The 19 Cityscapes classes, and the ways that data sets number their labels."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dense_tta_ros.errors import InputError
+
+# In the order of their train ids, with their customary colours.
+COLOURS = {
+    "road": (128, 64, 128),
+    "sidewalk": (244, 35, 232),
+    "building": (70, 70, 70),
+    "wall": (102, 102, 156),
+    "fence": (190, 153, 153),
+    "pole": (153, 153, 153),
+    "traffic light": (250, 170, 30),
+    "traffic sign": (220, 220, 0),
+    "vegetation": (107, 142, 35),
+    "terrain": (152, 251, 152),
+    "sky": (70, 130, 180),
+    "person": (220, 20, 60),
+    "rider": (255, 0, 0),
+    "car": (0, 0, 142),
+    "truck": (0, 0, 70),
+    "bus": (0, 60, 100),
+    "train": (0, 80, 100),
+    "motorcycle": (0, 0, 230),
+    "bicycle": (119, 11, 32),
+}
+CLASSES = tuple(COLOURS)
+SKY = CLASSES.index("sky")
+VOID = 255
+
+
+@dataclass(frozen=True)
+class LabelScheme:
+    """A data set's classes, each of which covers one or more of ours.
+
+    Attributes:
+        ids: the pixel value of each of its classes. Other values up to `largest_id` are void.
+        covering: for each of our classes, the index of the one of its own that covers it.
+    """
+
+    name: str
+    classes: tuple[str, ...]
+    ids: tuple[int, ...]
+    largest_id: int
+    covering: tuple[int, ...] = tuple(range(len(CLASSES)))
+
+    def indices(self, labels: np.ndarray) -> np.ndarray:
+        """Turn (H, W) pixel values into indices of `classes`, or VOID."""
+        if (largest := labels.max(initial=0, where=labels != VOID)) > self.largest_id:
+            raise InputError(
+                f"the labels hold the id {largest}, and {self.name} ids end at {self.largest_id}"
+            )
+        table = np.full(VOID + 1, VOID, np.uint8)
+        table[list(self.ids)] = range(len(self.ids))
+        return table[labels]
+
+    def check(self, frames: Iterable[np.ndarray]) -> None:
+        """Refuse a sample of (H, W) labels whose ids all fit a scheme with a shorter range."""
+        largest = max((each.max(initial=0, where=each != VOID) for each in frames), default=0)
+        shorter = [
+            each.name for each in SCHEMES.values() if largest <= each.largest_id < self.largest_id
+        ]
+        if shorter:
+            raise InputError(
+                f"the labels' ids end at {largest}, so no car is among them as {self.name} numbers "
+                f"it: they look like {shorter[0]}"
+            )
+
+
+SCHEMES = {
+    scheme.name: scheme
+    for scheme in (
+        LabelScheme(
+            "camvid",
+            (
+                *("sky", "building", "pole", "road", "pavement", "tree"),
+                *("sign", "fence", "car", "pedestrian", "bicyclist"),
+            ),
+            tuple(range(11)),
+            11,
+            (3, 4, 1, 1, 7, 2, 6, 6, 5, 5, 0, 9, 10, 8, 8, 8, 8, 10, 10),
+        ),
+        LabelScheme("cityscapes", CLASSES, (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33), 33),
+        LabelScheme("trainids", CLASSES, tuple(range(19)), 19),
+    )
+}
+
+
+def label_scheme(name: str) -> LabelScheme:
+    if name not in SCHEMES:
+        raise InputError(
+            f"say how the labels are numbered: {', '.join(SCHEMES)}"
+            + (f", not {name!r}" if name else " (--labels)")
+        )
+    return SCHEMES[name]

@@ -1,0 +1,88 @@
+"""Monte Carlo dropout before a model's last layer, at the cost of one pass through the rest."""
+
+from collections.abc import Callable, Iterable
+
+import torch
+from torch import Tensor, nn
+
+from dense_tta_ros.errors import InputError
+
+DRAWS = 10
+RATE = 0.5
+
+
+def with_draws(
+    model: nn.Module, values: Tensor, generator: torch.Generator, per_pixel: bool
+) -> Tensor:
+    """Return the plain output for one input, followed in the batch by DRAWS outputs with dropout.
+
+    Without `per_pixel`, a draw drops whole channels: far fewer random numbers, and for a 1x1
+    convolution the same distribution at each pixel.
+    """
+
+    def add_draws(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        (features,) = inputs
+        whole = per_pixel or isinstance(layer, nn.Linear)
+        shape = features.shape if whole else (*features.shape[:2], 1, 1)
+        outputs = [output]
+        for _ in range(DRAWS):
+            kept = torch.rand(shape, generator=generator, device=features.device) >= RATE
+            outputs.append(layer.forward(features * (kept / (1 - RATE)).to(features.dtype)))
+        return torch.cat(outputs)
+
+    last = [layer for layer in model.modules() if hasattr(layer, "is_last")]
+    return _hooked(last, add_draws, lambda: model(values))
+
+
+def mark_last_layer(model: nn.Module, values: Tensor) -> None:
+    """Find the last layer with weights that runs, and check that draws pass what follows it."""
+    kinds = (nn.Conv2d, nn.ConvTranspose2d, nn.Linear)
+    names: dict[nn.Module, str] = {
+        layer: name for name, layer in model.named_modules() if isinstance(layer, kinds)
+    }
+    called: list[nn.Module] = []
+    _hooked(names, lambda layer, *_: called.append(layer), lambda: model(values))
+    for layer in _alternatives(model, names[called[-1]]) if called else ():
+        setattr(layer, "is_last", True)  # noqa: B010 - copies of the model keep it
+    try:
+        fits = len(with_draws(model, values, torch.Generator(values.device), False)) == 1 + DRAWS
+    except RuntimeError:
+        fits = False
+    if not fits:
+        raise InputError(
+            "dropout cannot be drawn before this model's last layer: "
+            "set svdp.placement to random and svdp.prompt_updating to 0"
+        )
+
+
+def _alternatives(model: nn.Module, name: str) -> list[nn.Module]:
+    """Return the named layer and, in a model that picks one of several heads, its twins."""
+    for prefix, heads in model.named_modules():
+        if isinstance(heads, nn.ModuleDict) and name.startswith(f"{prefix}."):
+            inner = name.removeprefix(f"{prefix}.").partition(".")[2]
+            layers = [dict(head.named_modules()).get(inner) for head in heads.values()]
+            return [layer for layer in layers if layer is not None]
+    return [model.get_submodule(name)]
+
+
+def variance(draws: Iterable[Tensor]) -> Tensor:
+    """Return the (h, w) population variance of (1, C, h, w) draws, summed over C.
+
+    Eq. 2 takes its root, and the authors' code does not. Welford's method keeps memory flat.
+    """
+    mean = next(draws := iter(draws))
+    total, count = torch.zeros_like(mean[0, 0]), 1
+    for count, draw in enumerate(draws, 2):
+        change = draw - mean
+        mean = mean + change / count
+        total += change.square_().sum(1)[0] * ((count - 1) / count)
+    return total / count
+
+
+def _hooked(layers: Iterable[nn.Module], hook: Callable, run: Callable[[], Tensor]) -> Tensor:
+    handles = [layer.register_forward_hook(hook) for layer in layers]
+    try:
+        return run()
+    finally:
+        for handle in handles:
+            handle.remove()

@@ -1,0 +1,83 @@
+"""What a network that sees the camera alone offers to the methods that run and adapt it."""
+
+import math
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.labels import CLASSES
+from dense_tta_ros.models.preprocessing import Preprocessing, Shape
+
+MIN_DEPTH_M = 0.1
+TRIAL_SHAPE = (160, 320)
+ASSUMED_ERROR = 0.1  # of log depth on smooth surfaces, for networks that state none
+
+
+class CameraModel(nn.Module):
+    """A segmenter or a monocular depth network, with how its input is made.
+
+    The output is (B, C, h, w) and spans the input. For segmentation it holds the logits of the 19
+    classes. For depth it holds log metres, the log of their expected absolute error, and a logit
+    that is positive where there is a surface.
+
+    Attributes:
+        focal_px: of the input, at which the metres are right. 0 if unknown.
+        pixel_range: if set, images are rescaled to `focal_px`, within these numbers of pixels.
+    """
+
+    def __init__(
+        self, task: str, network: nn.Module, preprocessing: Preprocessing, focal_px: float = 0
+    ) -> None:
+        super().__init__()
+        self.task, self.network = task, network
+        self.preprocessing, self.focal_px = preprocessing, focal_px
+        self.pixel_range: tuple[int, int] | None = None
+
+    @property
+    def head(self) -> nn.Module | None:
+        """The network's last part, if that alone can turn its inputs into the output."""
+        return getattr(self.network, "head", None)
+
+    def forward(self, values: Tensor) -> Tensor:
+        output = self.network(values).to(values.dtype)
+        if self.task == "segmentation" and (output.ndim != 4 or output.shape[1] != len(CLASSES)):
+            raise InputError(
+                "a segmentation model must give (B, 19, h, w) logits of the Cityscapes train ids, "
+                f"not {tuple(output.shape)}"
+            )
+        return output
+
+    def shrunk(self) -> "CameraModel":
+        """Return the same network with a small input, for quick trials."""
+        preprocessing = replace(self.preprocessing, size=TRIAL_SHAPE, fit="area")
+        return CameraModel(self.task, self.network, preprocessing)
+
+    def rules(self, focal_px: float, shape: Shape) -> Preprocessing:
+        """Return the preprocessing for a camera's (H, W) images."""
+        if self.pixel_range is None:
+            return self.preprocessing
+        fewest, most = self.pixel_range
+        pixels = round(math.prod(shape) * (self.focal_px / focal_px) ** 2)
+        return replace(self.preprocessing, size=(1, min(max(pixels, fewest), most)), fit="area")
+
+    def log_correction(self, focal_px: float, shape: Shape) -> float:
+        """Return what to add to log depth for a camera's (H, W) images.
+
+        A longer lens makes things look larger, which a network takes for nearer.
+        """
+        if not self.focal_px:
+            return 0
+        return math.log(focal_px * self.rules(focal_px, shape).zoom(shape) / self.focal_px)
+
+
+def from_metres(depth_m: Tensor) -> Tensor:
+    """Turn plain (B, h, w) or (B, 1, h, w) metres into a depth model's output."""
+    if not (depth_m.ndim == 3 or (depth_m.ndim == 4 and depth_m.shape[1] == 1)):
+        raise InputError(f"a depth model must give (B, 1, h, w) metres, not {tuple(depth_m.shape)}")
+    log_depth = depth_m.float().reshape(-1, 1, *depth_m.shape[-2:]).clamp(min=MIN_DEPTH_M).log()
+    step = sum(F.max_pool2d(sign * log_depth.detach(), 3, 1, 1) for sign in (1, -1))
+    log_error = torch.log(ASSUMED_ERROR + torch.as_tensor(step) / 2)
+    return torch.cat([log_depth, log_error, torch.ones_like(log_depth)], 1)

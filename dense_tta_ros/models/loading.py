@@ -1,0 +1,38 @@
+"""From the setting `model` to a segmentation or depth model."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.models import dino
+from dense_tta_ros.models.camera_model import CameraModel
+from dense_tta_ros.models.files import read_model_file, restore
+from dense_tta_ros.models.hub_models import load_hub_model
+from dense_tta_ros.models.user_model import load_user_model
+from dense_tta_ros.settings import Settings
+
+HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+(?<!\.safetensors)(@.+)?")
+
+
+def load_camera_model(settings: Settings) -> CameraModel:
+    """Load it on the CPU, in eval mode and with no weight trainable."""
+    task, name = settings.task, settings.model
+    path = Path(name).expanduser()
+    if own := re.fullmatch(r"(.+\.py)(?::(\w+))?", name):
+        model = load_user_model(task, own[1], own[2] or "build")
+    elif not name or path.is_file():
+        weights = read_model_file(task, name).model
+        network = dino.DinoNetwork(task, dino.load_backbone())
+        restore(network.head, weights)
+        model = CameraModel(task, network, dino.PREPROCESSING, dino.FOCAL_PX)
+        if task == "depth" and not settings.input_size:
+            model.pixel_range = dino.DEPTH_PIXELS
+    elif path.is_dir() or HUB_ID.fullmatch(name):
+        model = load_hub_model(task, name, settings.source_camera)
+    else:
+        raise InputError(f"model {name} is no file or folder here, and no hub id (OWNER/NAME)")
+    if settings.input_size:
+        width, height = map(int, settings.input_size.split("x"))
+        model.preprocessing = replace(model.preprocessing, size=(height, width), fit="area")
+    return model.eval().requires_grad_(False)

@@ -1,0 +1,106 @@
+"""Training of a segmentation or depth head on a frozen backbone.
+
+The backbone costs many times what the head does, so each view that it encodes joins a pool, and
+the head learns from crops of it until newer views push it out.
+"""
+
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from dense_tta_ros.labels import CLASSES, SKY
+from dense_tta_ros.methods.losses import RAREST_SHARE, SUPPORT_WEIGHT, log_depth_loss
+from dense_tta_ros.models.dino import PREPROCESSING, DinoNetwork
+from dense_tta_ros.training.source import SAVE_EVERY_STEPS, optimise
+from dense_tta_ros.training.views import MIN_GRID, ViewSet
+
+BATCH_SIZE = 8
+# The last steps see whole views under fixed statistics, as answers do. Crops alone leave a bias.
+FINISHING_SHARE, WHOLE_BATCH_SIZE = 0.2, 3
+POOL_VIEWS = 600
+STEPS_PER_VIEW = 3
+RARE_CLASS_EMPHASIS = 0.35  # 0 weighs pixels alike, and 1 weighs classes alike
+
+
+def train_head(
+    task: str,
+    network: DinoNetwork,
+    views: ViewSet,
+    steps: int,
+    rng: np.random.Generator,
+    device: torch.device,
+    bf16: bool,
+    save: Callable[[], None],
+) -> None:
+    """Train in place. `save` is called now and then, and at the end."""
+    network.to(device).eval()
+    network.head.train()
+    pool: deque[list[Tensor]] = deque(maxlen=POOL_VIEWS)
+    precision = torch.autocast(device.type, torch.bfloat16, enabled=bf16)
+    mean, std = torch.tensor([PREPROCESSING.mean, PREPROCESSING.std], device=device)
+
+    @torch.no_grad()
+    def add_view() -> None:
+        image, *targets = (torch.from_numpy(each).to(device) for each in views.draw(rng))
+        with precision:
+            encoded = network.encode(((image.float() - mean) / std)[None].permute(0, 3, 1, 2))
+        pool.append([*(each.bfloat16() for each in encoded), *(each[None] for each in targets)])
+
+    def loss() -> Tensor:
+        if network.head.training:
+            crops = [_crop(pool[index], rng) for index in rng.integers(len(pool), size=BATCH_SIZE)]
+            return loss_of(*(torch.cat(each) for each in zip(*crops, strict=True)))
+        whole = (pool[index] for index in rng.integers(len(pool), size=WHOLE_BATCH_SIZE))
+        return torch.stack([loss_of(*view) for view in whole]).mean()
+
+    def loss_of(tokens: Tensor, colour: Tensor, classes: Tensor, depth_m: Tensor) -> Tensor:
+        with precision:
+            inputs = (each if bf16 else each.float() for each in (tokens, colour))
+            output = network.head(*inputs).float()
+        if task == "segmentation":
+            return class_loss(output, classes)
+        return _depth_loss(output, depth_m, sky=classes == 1 << SKY, labelled=classes > 0)
+
+    for _ in range(min(steps, 4 * BATCH_SIZE)):
+        add_view()
+    for step in optimise(network.head.parameters(), steps, loss):
+        network.head.train(step < (1 - FINISHING_SHARE) * steps)
+        if step % STEPS_PER_VIEW == 0:
+            add_view()
+        if step % SAVE_EVERY_STEPS == 0 or step == steps:
+            save()
+    network.eval()
+
+
+def _crop(maps: list[Tensor], rng: np.random.Generator) -> list[Tensor]:
+    """Cut the same window of MIN_GRID tokens from maps of several resolutions, tokens first."""
+    grid = np.array(maps[0].shape[2:])
+    start = rng.integers(grid - MIN_GRID + 1)
+    crops = []
+    for each in maps:
+        (top, left), (bottom, right) = (
+            each.shape[-1] // grid[1] * np.array([start, start + MIN_GRID])
+        )
+        crops.append(each[..., top:bottom, left:right])
+    return crops
+
+
+def class_loss(logits: Tensor, classes: Tensor) -> Tensor:
+    """Score (B, 19, h, w) logits by the total probability of the classes that each label allows."""
+    labelled = classes > 0
+    kinds, kind, counts = classes[labelled].unique(return_inverse=True, return_counts=True)
+    allowed = (kinds[:, None] >> torch.arange(len(CLASSES), device=kinds.device) & 1).float()
+    probability = (logits.movedim(1, -1).softmax(-1)[labelled] * allowed[kind]).sum(1)
+    weight = ((counts + RAREST_SHARE * len(kind)) ** -RARE_CLASS_EMPHASIS)[kind]
+    return -(weight * (probability + 1e-12).log()).sum() / weight.sum().clamp(min=1e-6)
+
+
+def _depth_loss(output: Tensor, depth_m: Tensor, sky: Tensor, labelled: Tensor) -> Tensor:
+    surface = (depth_m > 0) | (labelled & ~sky)
+    # Blanking a surface is the worse mistake.
+    support = F.binary_cross_entropy_with_logits(output[:, 2], surface.float(), 2.0 * surface + sky)
+    return log_depth_loss(output, depth_m[:, None]) + SUPPORT_WEIGHT * support

@@ -1,0 +1,124 @@
+"""Zoomed and recoloured views of training frames, with targets at the resolution of a head."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from tqdm import trange
+
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.frame import Frame, Sample
+from dense_tta_ros.labels import CLASSES, SCHEMES, SKY, VOID, LabelScheme
+from dense_tta_ros.models.dino import DEPTH_PIXELS, FOCAL_PX, PATCH_PX, PREPROCESSING
+from dense_tta_ros.models.dpt_head import UPSAMPLING
+from dense_tta_ros.sensors.projection import project, unproject
+from dense_tta_ros.sensors.see_through import remove_see_through
+from dense_tta_ros.training.batches import recolour
+from dense_tta_ros.training.simulated import render_street
+
+MIN_GRID = (16, 24)  # tokens
+# Over the scale at which whole frames are answered.
+ZOOMS = {"segmentation": (0.85, 1.6), "depth": (1 / 1.12, 1.12)}
+SIMULATED_SHARE = {"segmentation": 0.1, "depth": 0.25}
+SKY_ONLY_SHARE = 0.1  # for depth: frames with labels and no range data
+
+
+class Example(NamedTuple):
+    """A frame with its ground truth, and how its labels are numbered."""
+
+    sample: Sample
+    scheme: LabelScheme | None = None
+
+
+class HeadView(NamedTuple):
+    """An (H, W, 3) image in 0-1, and maps of (H, W) * UPSAMPLING / PATCH_PX cells.
+
+    Attributes:
+        classes: bit N is set if the label allows class N. 0 where there is no label.
+        depth_m: as a camera of FOCAL_PX would have it, 0 where unknown.
+    """
+
+    image: np.ndarray
+    classes: np.ndarray
+    depth_m: np.ndarray
+
+
+@dataclass(frozen=True)
+class ViewSet:
+    """Groups of examples, and how often each is drawn from."""
+
+    task: str
+    groups: list[list[Example]]
+    shares: np.ndarray
+
+    @classmethod
+    def build(
+        cls, task: str, real: list[Example], scenes: int, rng: np.random.Generator
+    ) -> "ViewSet":
+        simulated = [_simulated(rng) for _ in trange(scenes, desc="Rendering scenes", disable=None)]
+        main, sky_only = [], []
+        for example in real:
+            ranged = _depth_of(example.sample).any()
+            if ranged if task == "depth" else example.scheme:
+                main.append(example)
+            elif example.scheme:
+                sky_only.append(example)
+        if real and not main:
+            raise InputError(f"no recorded frame has the ground truth that {task} needs")
+        groups = [main, simulated, sky_only]
+        shares = np.array([0.7, SIMULATED_SHARE[task], SKY_ONLY_SHARE]) * list(map(bool, groups))
+        return cls(task, groups, shares)
+
+    def draw(self, rng: np.random.Generator) -> HeadView:
+        group = self.groups[rng.choice(len(self.groups), p=self.shares / self.shares.sum())]
+        view = _view(self.task, group[rng.integers(len(group))], rng)
+        step = rng.choice([-1, 1])
+        return HeadView(*(np.ascontiguousarray(each[:, ::step]) for each in view))
+
+
+def _simulated(rng: np.random.Generator) -> Example:
+    view = render_street(rng, ())
+    frame = Frame(view.image, np.zeros_like(view.depth_m), view.intrinsics)
+    truth_m = np.nan_to_num(view.depth_m, posinf=0)
+    return Example(Sample(frame, truth_m, labels=view.labels), SCHEMES["trainids"])
+
+
+def _depth_of(sample: Sample) -> np.ndarray:
+    if sample.truth_m is not None:
+        return sample.truth_m
+    return remove_see_through(sample.frame.sparse_depth_m, sample.frame.focal_px)
+
+
+def _view(task: str, example: Example, rng: np.random.Generator) -> HeadView:
+    """Zoom in on a window that gives about as many tokens as a whole frame does."""
+    sample, scheme = example
+    frame = sample.frame
+    shape = np.array(frame.image.shape[:2])
+    zoom = FOCAL_PX / frame.focal_px if task == "depth" else PREPROCESSING.zoom(frame.shape)
+    zoom *= math.exp(rng.uniform(*np.log(ZOOMS[task])))
+    zoom = max(zoom, *(PATCH_PX * np.array(MIN_GRID) / shape))
+    grid = np.floor(shape * zoom / PATCH_PX + 1e-6)
+    most_pixels = DEPTH_PIXELS[1] if task == "depth" else math.prod(PREPROCESSING.size)
+    excess = max(1, grid.prod() * PATCH_PX**2 / most_pixels)
+    grid = (grid / excess ** rng.dirichlet([1, 1])).clip(MIN_GRID).astype(int)
+    extent = np.rint(grid * PATCH_PX / zoom).astype(int)
+    top, left = rng.integers(shape - extent + 1)
+    window = np.s_[top : top + extent[0], left : left + extent[1]]
+    image = cv2.resize(frame.image[window], grid[::-1] * PATCH_PX, interpolation=cv2.INTER_LINEAR)
+
+    cells = grid * UPSAMPLING
+    classes = np.zeros(cells, np.int32)
+    if scheme and sample.labels is not None:
+        bits = np.zeros(VOID + 1, np.int32)
+        np.add.at(bits, list(scheme.covering), 1 << np.arange(len(CLASSES)))
+        nearest = cv2.resize(
+            sample.labels[window], cells[::-1], None, 0, 0, cv2.INTER_NEAREST_EXACT
+        )
+        classes = bits[scheme.indices(nearest)]
+    rows, columns = cells / extent
+    to_cells = np.array([[columns, 0, (columns - 1) / 2], [0, rows, (rows - 1) / 2], [0, 0, 1]])
+    depth_m = project(unproject(_depth_of(sample)[window], np.eye(3)), to_cells, tuple(cells))
+    depth_m[classes == 1 << SKY] = 0
+    return HeadView(recolour(image, rng), classes, depth_m * (FOCAL_PX / (frame.focal_px * zoom)))

@@ -1,0 +1,247 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import seeded_models as seeded
+import torch
+from scipy import ndimage
+from svdp_transcription import Transcription
+
+from dense_tta_ros.benchmark.metrics import depth_errors
+from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.frame import Frame
+from dense_tta_ros.labels import SKY
+from dense_tta_ros.methods import dropout, ensemble
+from dense_tta_ros.methods.haze import HazeStatistics
+from dense_tta_ros.methods.inputs import image_tensor
+from dense_tta_ros.methods.prompt import SparsePrompt, place
+from dense_tta_ros.methods.statistics import DECAY, BlendedStatistics
+from dense_tta_ros.sensors.projection import pinhole
+from dense_tta_ros.settings import load_settings
+
+
+@pytest.fixture(scope="module")
+def frames(drive):
+    images = (cv2.resize(each.frame.image, (288, 160)) for each in drive[::2])
+    return [Frame(x, np.zeros((160, 288), np.float32), pinhole(200, (160, 288))) for x in images]
+
+
+@pytest.fixture(scope="module")
+def segformer(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("segformer")
+    model, _ = seeded.saved(seeded.segformer, folder)
+    with torch.no_grad():
+        model.decode_head.classifier.weight *= 30  # so that the confidence filter goes both ways
+    model.save_pretrained(folder)
+    return model, folder
+
+
+@pytest.fixture
+def svdp(segformer):
+    def build(method="svdp", seed=0, **overrides):
+        common = {
+            "task": "segmentation",
+            "model": str(segformer[1]),
+            "input_size": "144x80",
+            "seed": seed,
+        }
+        own = {f"svdp.{key}": value for key, value in overrides.items()}
+        return Engine(
+            load_settings({"method": method, "precision": "fp32", "device": "cpu"} | common | own)
+        )
+
+    return build
+
+
+def run(engine, frames):
+    answers = []
+    for frame in frames:
+        answers.append(engine.predict(frame))
+        engine.learn(frame, answers[-1])
+    return answers
+
+
+def flat(tensors):
+    return torch.cat([each.detach().flatten() for each in tensors])
+
+
+def test_the_paper_preset_follows_a_plain_transcription(segformer, svdp, frames, monkeypatch):
+    monkeypatch.setattr(ensemble, "WINDOW_PX", 154)
+    monkeypatch.setattr(ensemble, "WINDOW_STRIDE_PX", 115)
+    generators = [torch.Generator().manual_seed(seed) for seed in (0, 1)]
+    start = torch.randn(2073, 3, generator=generators[0])
+    plain = Transcription(segformer[0], (80, 144), start, generators, window=154, stride=115)
+    engine = svdp("svdp-paper")
+    for frame in frames[:4]:
+        (answer,) = run(engine, [frame])
+        assert (answer.labels == plain.step(frame.image)).mean() > 0.999
+        assert 0.05 < plain.confident_share < 0.95
+
+    student, teacher = engine._learner._student, dict(engine._offered)
+    source, rows = flat(plain.source.parameters()), len(plain.teacher_prompt)
+    for ours, theirs, before in (
+        (student.prompt.table[:rows], plain.student_prompt, start[:rows]),
+        (teacher.pop("prompt.table")[:rows], plain.teacher_prompt, start[:rows]),
+        (flat(student.model.parameters()), flat(plain.student.parameters()), source),
+        (
+            flat(x for name, x in teacher.items() if "model" in name),
+            flat(plain.teacher.parameters()),
+            source,
+        ),
+    ):
+        assert (ours - theirs).norm() < 0.05 * (theirs - before).norm()
+
+
+@pytest.mark.parametrize(
+    "off",
+    [
+        {"prompt_share": 0},
+        {"placement": "random"},
+        {"prompt_updating": 0},
+        {"teacher_decay": 0},
+        {"ensemble": False},
+        {"confidence": 1},
+        {"restore": 0},
+    ],
+    ids=str,
+)
+def test_each_part_can_be_switched_off(svdp, frames, off):
+    def last(**overrides):
+        rates = {"lr": 1e-3, "prompt_lr": 0.1}
+        return run(svdp("svdp-paper", **rates, **overrides), frames[:3])[-1].uncertainty
+
+    assert not np.array_equal(last(**off), last())
+
+
+def test_a_seed_fixes_a_run(svdp, frames):
+    first, again, other = (
+        run(svdp(seed=seed, min_shift=0), frames)[-1].uncertainty for seed in (0, 0, 1)
+    )
+    np.testing.assert_array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_the_live_form_runs_the_encoder_once_to_answer(svdp, frames):
+    engine, batches = svdp(), []
+    encoder = engine._predictor._model.network.model.segformer
+    encoder.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
+    run(engine, frames[:2])
+    assert batches == [1, 1]
+
+
+@pytest.mark.parametrize("shape", [(20, 31), (45, 70), (60, 90)])
+def test_rows_land_on_the_most_uncertain_pixels_in_rising_order(shape):
+    uncertainty = np.random.default_rng(0).random((45, 70), np.float32)
+    resampled = ndimage.zoom(uncertainty, np.divide(shape, (45, 70)), order=3, mode="mirror")
+    prompt = SparsePrompt(0.01, 1, torch.Generator().manual_seed(0))
+    count = prompt.rows(shape)
+    added = prompt(torch.zeros(1, 3, *shape), place(torch.tensor(uncertainty), shape, count))
+    offsets = added[0].flatten(1).T.detach()
+    assert offsets.any(1).sum() == count == int(0.01 * shape[0] * shape[1])
+    torch.testing.assert_close(
+        offsets[np.argsort(resampled, axis=None)[-count:]], prompt.table.data[:count]
+    )
+
+
+@pytest.mark.parametrize("per_pixel", [False, True])
+def test_both_kinds_of_draw_have_dropouts_variance(per_pixel):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 64, 3), torch.nn.Conv2d(64, 5, 1)
+    ).requires_grad_(False)
+    values, generator = torch.randn(1, 3, 6, 6), torch.Generator().manual_seed(0)
+    dropout.mark_last_layer(model, values)
+    batches = [dropout.with_draws(model, values, generator, per_pixel) for _ in range(200)]
+    torch.testing.assert_close(batches[0][:1], model(values))
+    expected = torch.nn.functional.conv2d(model[0](values) ** 2, model[1].weight ** 2).sum(1)[0]
+    measured = dropout.variance(draw for batch in batches for draw in batch[1:].split(1))
+    torch.testing.assert_close(measured, expected, rtol=0.1, atol=0)
+
+
+def test_statistics_blend_the_source_with_the_stream_once_a_frame():
+    norm = torch.nn.BatchNorm2d(1).eval()
+    model = torch.nn.Sequential(norm)
+    statistics = BlendedStatistics(model, 0.2)
+    for level in (5.0, 10.0, torch.nan):
+        statistics.next_frame()
+        model(torch.tensor([level - 3, level + 3]).view(1, 1, 1, 2))
+        model(torch.full((1, 1, 1, 2), 99.0))
+    assert norm.running_mean.item() == pytest.approx(0.2 * (DECAY * 5 + (1 - DECAY) * 10))
+    assert norm.running_var.item() == pytest.approx(0.8 + 0.2 * 9)
+
+
+def test_a_layer_that_has_hardly_shifted_keeps_the_sources_statistics():
+    model = torch.nn.Sequential(torch.nn.BatchNorm2d(1)).eval()
+    statistics = BlendedStatistics(model, 0.2)
+    statistics.next_frame()
+    model(torch.tensor([-0.9, 1.1]).view(1, 1, 1, 2))
+    assert statistics.shift().item() == pytest.approx(0.1**2, rel=0.01)
+    assert model[0].running_mean == 0
+
+
+def test_haze_is_cleared_and_the_next_clear_or_dark_frame_is_left_alone(drive):
+    clear, foggy, dark = (image_tensor(drive[index].frame.image, "cpu") for index in (0, 2, 4))
+    veiled, haze = 0.2 * clear + 0.6, HazeStatistics()
+    assert haze.observe(veiled)
+    assert (haze.clear(veiled) - clear).abs().mean() < 0.5 * (veiled - clear).abs().mean()
+    assert not haze.observe(veiled)
+    for image in (clear, foggy, dark):
+        haze.observe(image)
+    assert (haze.clear(dark) - dark).abs().mean() < 0.01
+
+
+def test_self_training_rests_near_the_source_and_hands_the_sources_weights_back(svdp, frames):
+    engine = svdp()
+    lesson = engine.predict(frames[0]).evidence
+    shifts = (0.01, 0.5, 0.5, 0.01, 0.01)
+    handed = [
+        engine._learner.learn(frames[0], lesson._replace(shift=torch.tensor(x))) for x in shifts
+    ]
+    assert [weights is not None for weights in handed] == [False, True, True, True, False]
+    name = "model.network.model.decode_head.classifier.weight"
+    assert not torch.equal(handed[2][name], handed[3][name])
+    assert torch.equal(handed[3][name], engine._predictor._state[name])
+
+
+def test_the_live_form_learns_its_prompt(svdp, frames):
+    engine = svdp(min_shift=0)
+    run(engine, frames[:2])
+    assert engine._offered["prompt.table"].any(1).sum() == int(144 * 80 * 1e-3)
+
+
+def test_a_step_that_is_not_finite_is_not_taken(svdp, frames):
+    engine = svdp(min_shift=0)
+    lesson = engine.predict(frames[0]).evidence
+    assert (
+        engine._learner.learn(frames[0], lesson._replace(values=lesson.values * torch.nan)) is None
+    )
+    assert flat(engine._learner.learn(frames[0], lesson).values()).isfinite().all()
+
+
+def abs_rel(answer, sample):
+    return depth_errors(answer.depth_m, answer.uncertainty_m, sample.truth_m, (1, 80))["abs_rel"]
+
+
+def test_lidar_teaches_depth_but_never_enters_its_answer(drive):
+    engine = Engine(load_settings({"task": "depth"}))
+    # A camera whose focal length is given as half as long again.
+    seen, unseen = (
+        replace(x.frame, intrinsics=x.frame.intrinsics * [[1.5], [1.5], [1]]) for x in drive[:2]
+    )
+    blind = Engine(load_settings({"task": "depth"})).predict(
+        replace(unseen, sparse_depth_m=0 * unseen.sparse_depth_m)
+    )
+    np.testing.assert_array_equal(engine.predict(unseen).depth_m, blind.depth_m)
+    run(engine, [seen] * 3)
+    taught = engine.predict(unseen)
+    assert abs_rel(taught, drive[1]) < 0.5 * abs_rel(blind, drive[1])
+    assert taught.supported[drive[1].labels == SKY].mean() < 0.3
+
+
+def test_self_training_on_one_snowy_frame_does_not_carry_the_metres_away(drive):
+    engine = Engine(load_settings({"task": "depth", "input_size": "288x112", "svdp.min_shift": 0}))
+    first, *_, last = run(
+        engine, [replace(drive[8].frame, sparse_depth_m=0 * drive[8].truth_m)] * 60
+    )
+    assert 0 < abs(np.log(np.median(last.depth_m / first.depth_m))) < 0.15
