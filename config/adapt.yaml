@@ -108,7 +108,7 @@
     # svdp.restore: 0.02
 
     # Self-training starts when normalisation statistics are this far from the source's. Nearer, the source's weights answer. 0: it never rests.
-    # svdp.min_shift: 0.1
+    # svdp.min_shift: 0.125
 
     # Share of the source model's answer in the student's label.
     # svdp.anchoring: 0.75

@@ -61,14 +61,16 @@ class LabelScheme:
 
     def check(self, frames: Iterable[np.ndarray]) -> None:
         """Refuse a sample of (H, W) labels whose ids all fit a scheme with a shorter range."""
-        largest = max((each.max(initial=0, where=each != VOID) for each in frames), default=0)
-        shorter = [
-            each.name for each in SCHEMES.values() if largest <= each.largest_id < self.largest_id
-        ]
+        shorter = [each for each in SCHEMES.values() if each.largest_id < self.largest_id]
+        largest = 0
+        for labels in frames:
+            largest = max(largest, labels.max(initial=0, where=labels != VOID))
+            if not (shorter := [each for each in shorter if largest <= each.largest_id]):
+                return
         if shorter:
             raise InputError(
                 f"the labels' ids end at {largest}, so no car is among them as {self.name} numbers "
-                f"it: they look like {shorter[0]}"
+                f"it: they look like {shorter[0].name}"
             )
 
 

@@ -155,7 +155,7 @@ class SvdpSettings(Group):
         description="Chance, each step, that a weight of the student returns to its source value.",
     )
     min_shift: float = Field(
-        default=0.1,
+        default=0.125,
         ge=0,
         le=100,
         description="Self-training starts when normalisation statistics are this far from the "

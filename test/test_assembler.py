@@ -6,6 +6,7 @@ import pytest
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.sensors import messages as build
 from dense_tta_ros.sensors.assembler import Assembler, UnplacedCloudError
+from dense_tta_ros.sensors.late_ranges import LateRanges
 from dense_tta_ros.settings import SensorSettings
 
 K = np.array([[100.0, 0, 20], [0, 100, 15], [0, 0, 1]])
@@ -62,23 +63,32 @@ def test_a_stream_that_stops_is_named_and_not_blamed_on_stamps():
     assert assembler.explain_silence("points") == "nothing is arriving on points"
 
 
-def test_depth_pairs_with_a_lidar_while_there_is_one_and_answers_every_image_otherwise():
+def test_depth_answers_every_image_at_once_and_pairs_those_that_it_can_later():
     assembler = Assembler(SensorSettings(extrinsics="0 0 0 0 0 0 1"), task="depth")
     assembler.add("camera_info", INFO)
-    paired = {}
+    late = LateRanges()
     for index in range(30):
-        if 5 <= index < 15:
-            assembler.add("points", cloud_at(index * 10**8))
-        assembler.add("image", replace(IMAGE, header=build.header(index * 10**8, "camera")))
+        assembler.add("image", replace(IMAGE, header=build.header(index * 33_000_000, "camera")))
+        assert assembler.take().ranges is None
+        if index % 3 == 2:
+            assembler.add("points", cloud_at((index - 1) * 33_000_000))
         while capture := assembler.take():
-            paired[build.stamp_ns(capture.image) // 10**8] = capture.ranges is not None
-    assert paired == {index: 5 <= index < 15 for index in (*range(15), *range(19, 30))}
+            late.put(capture)
+    assert late.flowing
+    assert [index for index in range(29) if late.take(index * 33_000_000)] == [*range(1, 29, 3)]
 
 
-def test_a_cloud_with_no_transform_does_not_cost_depth_its_image():
+def test_a_lidar_that_cannot_teach_depth_costs_no_image_and_is_named():
     assembler = Assembler(SensorSettings(), task="depth")
-    for topic, message in (("camera_info", INFO), ("points", cloud_at(10**9)), ("image", IMAGE)):
+    for topic, message in (("camera_info", INFO), ("image", IMAGE)):
         assembler.add(topic, message)
+    assert assembler.take()
+    assert assembler.explain_silence("points") is None
+    assembler.add("points", cloud_at(10**9))
     with pytest.raises(UnplacedCloudError, match="TF does not connect"):
         assembler.take()
-    assert not assembler.take().decode().sparse_depth_m.any()
+    assembler.explain_silence("points")
+    assembler.add("points", cloud_at(38 * 10**9))
+    assembler.add("image", replace(IMAGE, header=build.header(2 * 10**9, "camera")))
+    assert assembler.take()
+    assert "-36.000 s" in assembler.explain_silence("points")

@@ -65,7 +65,10 @@ def test_a_depth_model_gets_its_processors_input_and_gives_transformers_own_dept
     depth_m = theirs(values).predicted_depth
     assert depth_m.std() > 0.01
     torch.testing.assert_close(
-        ours(values)[:, 0].exp(), depth_m.clamp(min=0.1), rtol=1e-3, atol=1e-3
+        ours(values)[:, 0].exp()[depth_m > 0],
+        depth_m[depth_m > 0].clamp(0.1, 300),
+        rtol=1e-3,
+        atol=1e-3,
     )
 
 

@@ -1,6 +1,7 @@
 """The nodes as separate processes, over real DDS on this host."""
 
 import importlib.util
+import itertools
 import json
 import os
 import shutil
@@ -126,8 +127,9 @@ def floats(message):
     return np.frombuffer(message.data, "<f4").reshape(message.height, message.width)
 
 
-def test_outputs_are_the_engines_with_the_inputs_header_and_size(start, drive):
-    robot, _, _ = start(method="frozen")
+def test_outputs_are_the_engines_with_the_inputs_header_and_size(start, drive, tmp_path):
+    (tmp_path / "p.yaml").write_text("/**: {ros__parameters: {precision: fp32}}")
+    robot, _, _ = start(method="frozen", params_file=str(tmp_path / "p.yaml"))
     small = drive[0].frame
     sparse_m = np.zeros((896, 2304), np.float32)
     sparse_m[::4, ::4] = small.sparse_depth_m
@@ -139,7 +141,7 @@ def test_outputs_are_the_engines_with_the_inputs_header_and_size(start, drive):
     )
     answers = robot.ask(frame)
 
-    expected = Engine(load_settings({"method": "frozen"})).predict(frame)
+    expected = Engine(load_settings({"method": "frozen", "precision": "fp32"})).predict(frame)
     assert {message.header.frame_id for message in answers.values()} == {"camera"}
     assert [answers[f"depth/{name}"].encoding for name in ("image", "uncertainty", "color")] == [
         "32FC1",
@@ -182,6 +184,21 @@ def test_depth_and_segmentation_answer_a_camera_alone(start, drive):
     depth_m, near = floats(answers["depth/image"]), (sample.truth_m > 0) & (sample.truth_m < 50)
     assert np.nanmedian(depth_m[near] / sample.truth_m[near]) == pytest.approx(1, abs=0.2)
     assert np.isnan(depth_m[sample.labels == SKY]).mean() > 0.7
+
+
+def test_lidar_teaches_the_depth_node(start, drive):
+    robot, _, _ = start("depth")
+    sample = drive[0]
+    wrong = replace(sample.frame, intrinsics=sample.frame.intrinsics * [[2], [2], [1]])
+    near, stamps = (sample.truth_m > 0) & (sample.truth_m < 50), itertools.count(10**9, 10**8)
+
+    def scale():
+        answer = robot.ask(replace(wrong, stamp_ns=next(stamps)))["depth/image"]
+        return np.nanmedian(floats(answer)[near] / sample.truth_m[near])
+
+    robot.until(lambda: abs(scale() - 1) < 0.05)
+    frozen = Engine(load_settings({"task": "depth", "method": "frozen"})).predict(wrong)
+    assert np.median(frozen.depth_m[near] / sample.truth_m[near]) > 1.2
 
 
 def test_completion_goes_on_while_segmentation_is_stuck(start, drive):

@@ -78,6 +78,7 @@ def test_a_method_or_model_goes_to_the_task_that_it_is_for():
         ("capr-paper", None),
         (None, "a/b"),
     ]
+    assert "method" not in adapt_plan({"method": "segmentation=frozen"})[0].parameters
     (node,) = adapt_plan({"tasks": "depth", "model": "own.py:build"})
     assert node.parameters == {"task": "depth", "model": "own.py:build"}
 
@@ -88,6 +89,7 @@ def test_a_method_or_model_goes_to_the_task_that_it_is_for():
         ({"tasks": "depth, completion"}, "publish the same topics"),
         ({"tasks": "segment"}, "tasks must be some of"),
         ({"tasks": "depth", "method": "capr"}, "'capr' is none of svdp"),
+        ({"method": "svdp,frozen"}, "two methods for segmentation"),
         ({"model": "a/b"}, "say which task"),
     ],
 )

@@ -181,14 +181,15 @@ def test_a_layer_that_has_hardly_shifted_keeps_the_sources_statistics():
 
 
 def test_haze_is_cleared_and_the_next_clear_or_dark_frame_is_left_alone(drive):
-    clear, foggy, dark = (image_tensor(drive[index].frame.image, "cpu") for index in (0, 2, 4))
+    clear, dark = (image_tensor(drive[index].frame.image, "cpu") for index in (0, 4))
     veiled, haze = 0.2 * clear + 0.6, HazeStatistics()
     assert haze.observe(veiled)
     assert (haze.clear(veiled) - clear).abs().mean() < 0.5 * (veiled - clear).abs().mean()
     assert not haze.observe(veiled)
-    for image in (clear, foggy, dark):
+    under_sky = torch.cat([torch.full_like(clear, 0.8), clear], 2)
+    for image in (dark, under_sky):
         haze.observe(image)
-    assert (haze.clear(dark) - dark).abs().mean() < 0.01
+        assert (haze.clear(image) - image).abs().max() < 0.01
 
 
 def test_self_training_rests_near_the_source_and_hands_the_sources_weights_back(svdp, frames):
@@ -201,6 +202,7 @@ def test_self_training_rests_near_the_source_and_hands_the_sources_weights_back(
     assert [weights is not None for weights in handed] == [False, True, True, True, False]
     name = "model.network.model.decode_head.classifier.weight"
     assert not torch.equal(handed[2][name], handed[3][name])
+    assert not handed[3]["prompt.table"].any()
     assert torch.equal(handed[3][name], engine._predictor._state[name])
 
 

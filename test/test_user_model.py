@@ -49,10 +49,29 @@ def test_a_segmenter_gets_plain_rgb_and_is_adapted(tmp_path, drive):
 
 def test_a_depth_model_gives_metres_corrected_for_its_focal_length(tmp_path, drive):
     (tmp_path / "neighbour.py").write_text("METRES = 50.0")
-    frame = drive[0].frame  # 420 px
+    frame = replace(drive[0].frame, image=drive[0].frame.image.clip(1))  # 420 px
     answer = engine(tmp_path, "depth", RED_IS_FAR, "make", method="frozen").predict(frame)
     np.testing.assert_allclose(answer.depth_m, (100 * (frame.image[..., 0] / 255)).clip(0.2), 1e-3)
     assert answer.supported.all()
+
+
+@pytest.mark.parametrize("mark", ["0.0", "float('inf')"])
+def test_pixels_that_a_depth_model_marks_invalid_are_not_published(tmp_path, drive, mark):
+    text = f"""
+import torch
+
+class Model(torch.nn.Conv2d):
+    def forward(self, rgb):
+        depth = 5 + super().forward(rgb.view(-1).view_as(rgb))
+        depth[..., :32, :] = {mark}
+        return depth
+
+build = lambda: Model(3, 1, 1)
+"""
+    adapting = engine(tmp_path, "depth", text)
+    answer = adapting.predict(drive[0].frame)
+    assert answer.supported.all(1).tolist() == [False] * 32 + [True] * 192
+    assert adapting.learn(drive[0].frame, answer)
 
 
 @pytest.mark.parametrize(

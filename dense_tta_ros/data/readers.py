@@ -23,7 +23,7 @@ from dense_tta_ros.settings import SensorSettings
 
 SIMULATED = "simulated"
 TRUTH_DELAY_FRAMES = 10
-CHECKED_FRAMES = 10
+CHECKED_FRAMES = 2000
 REFERENCES: dict[str, tuple[str, Any]] = {
     "ground_truth": ("truth_m", decode_depth),
     "labels": ("labels", decode_labels),

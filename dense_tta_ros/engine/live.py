@@ -51,7 +51,8 @@ class LiveEngine(Generic[C]):
     """Answers the newest capture in one thread, and learns from the newest answered in another.
 
     An exception costs only the frame that raised it: `on_error` gets the consequence and the
-    exception, and the thread goes on.
+    exception, and the thread goes on. `to_learn` may swap a frame for a fuller one, or for None
+    to pass it over.
     """
 
     def __init__(
@@ -60,9 +61,10 @@ class LiveEngine(Generic[C]):
         learn_share: float,
         on_answer: Callable[[C, Frame, Prediction], None],
         on_error: Callable[[str, Exception], None],
+        to_learn: Callable[[Frame], Frame | None] = lambda frame: frame,
     ) -> None:
         self._engine, self._learn_share = engine, learn_share
-        self._on_answer, self._on_error = on_answer, on_error
+        self._on_answer, self._on_error, self._to_learn = on_answer, on_error, to_learn
         self._captures, self._frames = _Mailbox[C](), _Mailbox[tuple[Frame, Prediction]]()
         self._stopping, self._not_answering = threading.Event(), threading.Event()
         self._not_answering.set()
@@ -104,9 +106,12 @@ class LiveEngine(Generic[C]):
         while answered := self._frames.take():
             start, self._paused_s = time.monotonic(), 0.0
             try:
+                if not (frame := self._to_learn(answered[0])):
+                    continue
+                start = time.monotonic()
                 # Autograd calls these hooks at nearly every operation, forward and backward.
                 with torch.autograd.graph.saved_tensors_hooks(self._give_way, self._give_way):
-                    self.learned += self._engine.learn(*answered)
+                    self.learned += self._engine.learn(frame, answered[1])
             except Exception as error:
                 self._on_error("skipped a learning step", error)
             worked_s = time.monotonic() - start - self._paused_s

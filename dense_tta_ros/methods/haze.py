@@ -1,7 +1,8 @@
 """The first normalisation statistics of all: each image row's level and contrast over the stream.
 
 Haze lifts the blacks and lowers the contrast, more so towards the horizon. One frame cannot tell
-that from a bright, plain scene as well as several can. Rows that show both signs are stretched.
+that from a bright, plain scene as well as several can. Rows that show both signs are stretched, but
+only if nothing in the whole image is dark: a clear sky shows both too.
 """
 
 import torch
@@ -35,6 +36,8 @@ class HazeStatistics:
         level, (contrast, black) = _smooth(self._rows[:3], 3), _smooth(self._rows[3:], 9)
         by_black = (OPAQUE_BLACK - black) / (OPAQUE_BLACK - CLEAR_BLACK)
         transmission = torch.maximum(contrast / CLEAR_CONTRAST, by_black).clamp(1 / MAX_GAIN, 1)
+        veiled = (self._rows[4].min() / CLEAR_BLACK - 1).clamp(0, 1)
+        transmission = 1 + veiled * (transmission - 1)
         level, transmission = (
             F.interpolate(rows[None], image.shape[2], mode="linear")[..., None]
             for rows in (level, transmission[None])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.methods.inputs import depth_tensor, in_precision
@@ -30,14 +30,20 @@ class _Exercise(NamedTuple):
 class LidarTutor:
     """Corrects the scale at once, and the weights by a few steps.
 
-    A model whose head can run alone learns in the head, from features kept from its answers.
+    Given a `head` that can run alone, it trains that, on features kept from the answers.
     """
 
     def __init__(
-        self, model: CameraModel, parameters: Iterable[Tensor], lr: float, bf16: bool, seed: int
+        self,
+        model: CameraModel,
+        head: nn.Module | None,
+        parameters: Iterable[Tensor],
+        lr: float,
+        bf16: bool,
+        seed: int,
     ) -> None:
-        self._model, self._parameters = model, list(parameters)
-        self._run = in_precision(model.head or model, bf16)
+        self._model, self._head, self._parameters = model, head, list(parameters)
+        self._run = in_precision(head or model, bf16)
         self._optimizer = torch.optim.Adam(self._parameters, lr, betas=(0.5, 0.99), fused=True)
         self._memory: deque[_Exercise] = deque(maxlen=REMEMBERED_FRAMES)
         self._rng = np.random.default_rng(seed)
@@ -64,7 +70,7 @@ class LidarTutor:
         newest = _Exercise(inputs, target_m, (answer[:, 2:] > 0).float())
         self._memory.append(newest)
         self._step(newest, correction)
-        if self._model.head:
+        if self._head:
             for index in self._rng.integers(len(self._memory), size=RECALLED_FRAMES):
                 self._step(self._memory[index], correction)
             self._step(newest, correction)

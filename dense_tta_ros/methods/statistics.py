@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from dense_tta_ros.models.files import Weights
 
 DECAY = 0.8  # of the stream's statistics, a frame
-# Scenes of one domain move a layer's statistics by about this much. The stream gets no share
+# Scenes of one domain move a layer's statistics by up to this much. The stream gets no share
 # below it, and its full share at twice that.
-USUAL_SHIFT = 0.05
+USUAL_SHIFT = 0.1
+UNKNOWN_SHIFT = 1000.0  # of a model with no batch normalisation: past any threshold
 
 
 class BlendedStatistics:
@@ -36,8 +37,8 @@ class BlendedStatistics:
         self._unseen, self._decay = set(self._names), DECAY * ~torch.as_tensor(afresh)
 
     def shift(self) -> Tensor:
-        """Return how far the median layer's statistics are from the source's, or inf with none."""
-        return torch.stack([*self._shifts.values()] or [torch.tensor(torch.inf)]).median()
+        """Return how far the median layer's statistics are from the source's."""
+        return torch.stack([*self._shifts.values()] or [torch.tensor(UNKNOWN_SHIFT)]).median()
 
     def snapshot(self) -> Weights:
         return {name: buffer.clone() for name, buffer in self._buffers.items()}

@@ -62,7 +62,8 @@ class SvdpStudent:
                 "the model has no bias, normalisation or head: set svdp.trained to all"
             )
         self._source: Weights = {name: source.get_parameter(name) for name in self._trained}
-        self._teacher = self._source | {PROMPT: source.prompt.table.detach()}
+        self._first_prompt = {PROMPT: source.prompt.table.detach()}
+        self._teacher = self._source | self._first_prompt
         groups = [
             {"params": list(self._trained.values()), "lr": settings.lr},
             {"params": [student.prompt.table], "lr": settings.prompt_lr},
@@ -70,9 +71,9 @@ class SvdpStudent:
         self._optimizer = torch.optim.Adam(groups, fused=True)
         self._tutor = None
         if student.model.task == "depth" and settings.lidar_lr:
-            seed = generator.initial_seed()
+            head, seed = None if settings.ensemble else student.model.head, generator.initial_seed()
             self._tutor = LidarTutor(
-                student.model, self._trained.values(), settings.lidar_lr, bf16, seed
+                student.model, head, self._trained.values(), settings.lidar_lr, bf16, seed
             )
         self._gate = Gate(GATE_CLOSES_AT * settings.min_shift, settings.min_shift, decay=0)
         self._steps, self._resting = 0, True
@@ -108,7 +109,7 @@ class SvdpStudent:
         """Hand back the source's weights, once. The student keeps its own for the next shift."""
         if self._resting:
             return None
-        self._resting, self._teacher = True, self._teacher | self._source
+        self._resting, self._teacher = True, self._teacher | self._source | self._first_prompt
         return self._teacher
 
     @torch.no_grad()

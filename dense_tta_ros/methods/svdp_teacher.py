@@ -77,7 +77,7 @@ class SvdpTeacher:
         self._own_pass = settings.dropout_pass or settings.ensemble
         self._haze = HazeStatistics()
         self._features: tuple[Tensor, ...] = ()
-        if self._model.head:
+        if self._model.head and not settings.ensemble:
             self._model.head.register_forward_pre_hook(self._keep_features)
 
     def load(self, weights: Weights) -> None:

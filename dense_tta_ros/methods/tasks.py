@@ -7,9 +7,7 @@ from torch import Tensor
 
 from dense_tta_ros.frame import DepthPrediction, Frame, LabelPrediction
 from dense_tta_ros.methods.losses import LAPLACE_90, RAREST_SHARE, SUPPORT_WEIGHT, resized
-from dense_tta_ros.models.camera_model import CameraModel
-
-MAX_DEPTH_M = 300.0
+from dense_tta_ros.models.camera_model import MAX_DEPTH_M, CameraModel
 
 
 class Segmentation:

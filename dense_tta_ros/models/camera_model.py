@@ -11,7 +11,7 @@ from dense_tta_ros.errors import InputError
 from dense_tta_ros.labels import CLASSES
 from dense_tta_ros.models.preprocessing import Preprocessing, Shape
 
-MIN_DEPTH_M = 0.1
+MIN_DEPTH_M, MAX_DEPTH_M = 0.1, 300.0
 TRIAL_SHAPE = (160, 320)
 ASSUMED_ERROR = 0.1  # of log depth on smooth surfaces, for networks that state none
 
@@ -77,7 +77,10 @@ def from_metres(depth_m: Tensor) -> Tensor:
     """Turn plain (B, h, w) or (B, 1, h, w) metres into a depth model's output."""
     if not (depth_m.ndim == 3 or (depth_m.ndim == 4 and depth_m.shape[1] == 1)):
         raise InputError(f"a depth model must give (B, 1, h, w) metres, not {tuple(depth_m.shape)}")
-    log_depth = depth_m.float().reshape(-1, 1, *depth_m.shape[-2:]).clamp(min=MIN_DEPTH_M).log()
+    depth_m = depth_m.float().reshape(-1, 1, *depth_m.shape[-2:])
+    valid = depth_m.isfinite() & (depth_m > 0)  # models mark the sky with 0 or inf
+    log_depth = depth_m.where(valid, MAX_DEPTH_M).clamp(MIN_DEPTH_M, MAX_DEPTH_M).log()
     step = sum(F.max_pool2d(sign * log_depth.detach(), 3, 1, 1) for sign in (1, -1))
     log_error = torch.log(ASSUMED_ERROR + torch.as_tensor(step) / 2)
-    return torch.cat([log_depth, log_error, torch.ones_like(log_depth)], 1)
+    # A pixel that resampling blends with an invalid one is invalid too.
+    return torch.cat([log_depth, log_error, torch.where(valid, 1.0, -100.0)], 1)

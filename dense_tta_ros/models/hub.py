@@ -57,7 +57,10 @@ def from_pretrained(class_name: str, folder: Path, **options: Any) -> Any:
             folder, use_safetensors=True, output_loading_info=True, **options
         )
     except (OSError, RuntimeError, ValueError, SafetensorError) as error:
-        raise InputError(f"{folder} has no usable safetensors weights: {error}") from None
+        raise InputError(
+            f"{folder} has no usable safetensors weights, and pickles are not read (transformers' "
+            f"save_pretrained converts one that you trust): {error}"
+        ) from None
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{folder} lacks {len(missing)} weights, such as {missing[0]}")
     return network.float().eval()

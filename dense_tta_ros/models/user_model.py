@@ -23,7 +23,7 @@ class _Network(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         mean, std = values.new_tensor([Preprocessing.mean, Preprocessing.std])[..., None, None]
-        output = self.model(values * std + mean)
+        output = self.model((values * std + mean).contiguous())
         if not isinstance(output, Tensor):
             raise InputError(f"the model must return one tensor, not a {type(output).__name__}")
         return from_metres(output) if self.task == "depth" else output

@@ -15,6 +15,7 @@ from dense_tta_ros.frame import Frame, Prediction
 from dense_tta_ros.ros.base import LATCHED, SchemaNode, message_type, overridable_qos, topic_name
 from dense_tta_ros.ros.outputs import Outputs
 from dense_tta_ros.sensors.assembler import Assembler, Capture, UnplacedCloudError
+from dense_tta_ros.sensors.late_ranges import LateRanges
 from dense_tta_ros.settings import load_settings
 
 THROTTLE_S = 5.0
@@ -42,6 +43,7 @@ class AdaptNode(SchemaNode):
         self._assembler = Assembler(
             settings.sensors, self.resolve_topic_name("image"), settings.task
         )
+        self._late, self._answered_before = LateRanges(), 0
         self._logged_at: dict[str, float] = {}
 
         inputs = ["image"] if settings.task == "segmentation" else ["image", "camera_info"]
@@ -60,7 +62,9 @@ class AdaptNode(SchemaNode):
                 message_type(topic), topic_name(topic), partial(self._receive, topic), qos
             )
         self.create_timer(SILENCE_CHECK_S, self._explain_silence)
-        self._live = LiveEngine(engine, settings.learn_share, self._answer, self._report)
+        self._live = LiveEngine(
+            engine, settings.learn_share, self._answer, self._report, self._to_learn
+        )
         self.get_logger().info(
             f"{settings.method} on {engine.device} in {engine.precision}, listening to "
             + ", ".join(map(self.resolve_topic_name, inputs))
@@ -81,7 +85,10 @@ class AdaptNode(SchemaNode):
             try:
                 if not (capture := self._assembler.take()):
                     return
-                self._live.submit(capture)
+                if capture.ranges is None or self._settings.task == "completion":
+                    self._live.submit(capture)
+                else:
+                    self._late.put(capture)
             except UnplacedCloudError as error:
                 self._report("not learning from LiDAR", error)
             except Exception as error:
@@ -89,12 +96,19 @@ class AdaptNode(SchemaNode):
 
     def _answer(self, capture: Capture, frame: Frame, prediction: Prediction) -> None:
         self._outputs.publish(capture, frame, prediction)
-        if capture.ranges is not None and not frame.sparse_depth_m.any():
-            result = (
-                "the depth is all NaN"
-                if self._settings.task == "completion"
-                else "it teaches nothing"
-            )
+        if capture.ranges is not None:
+            self._check_view(capture, frame, "the depth is all NaN")
+
+    def _to_learn(self, frame: Frame) -> Frame | None:
+        """While a LiDAR teaches depth, only the frames that it pairs with are learnt from."""
+        if not (capture := self._late.take(frame.stamp_ns)):
+            return None if self._late.flowing else frame
+        paired = capture.decode()
+        self._check_view(capture, paired, "it teaches nothing")
+        return paired
+
+    def _check_view(self, capture: Capture, frame: Frame, result: str) -> None:
+        if not frame.sparse_depth_m.any():
             self._log_error(
                 f"no point from frame {capture.ranges.header.frame_id!r} falls in the view of "
                 f"{frame.frame_id!r}, so {result}: check the transform, and that "
@@ -106,8 +120,13 @@ class AdaptNode(SchemaNode):
 
     def _explain_silence(self) -> None:
         reason = self._assembler.explain_silence(self._settings.range_input)
+        teaching_only = (
+            self._settings.task == "depth" and self._live.answered > self._answered_before
+        )
+        self._answered_before = self._live.answered
         if reason and self._due(reason, SILENCE_REPEAT_S):
-            self.get_logger().warning(f"no output: {reason}")
+            result = "not learning from LiDAR" if teaching_only else "no output"
+            self.get_logger().warning(f"{result}: {reason}")
 
     def _log_error(self, text: str) -> None:
         if self._due(text, THROTTLE_S):

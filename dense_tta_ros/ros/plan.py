@@ -16,7 +16,7 @@ LAUNCH_ARGUMENTS = {
     "points": ("points", "sensor_msgs/PointCloud2 from the LiDAR."),
     "sparse_depth": ("", "A depth image registered to the camera, used instead of points."),
     "tasks": ("completion,segmentation", "Of completion, depth and segmentation: one node each."),
-    "method": ("", "One or more methods, each for the tasks that have it. Empty: the defaults."),
+    "method": ("", "For the tasks that have it, or TASK=METHOD,TASK=METHOD. Empty: the defaults."),
     "model": ("", "The setting of that name. With several tasks: TASK=MODEL,TASK=MODEL."),
     "extrinsics": ("", "The setting sensors.extrinsics: 'x y z qx qy qz qw'. Empty: use TF."),
     "params_file": ("", "A parameter file, such as a copy of config/adapt.yaml."),
@@ -104,11 +104,18 @@ def parse_tasks(text: str) -> list[str]:
 
 def _methods(text: str, tasks: list[str]) -> dict[str, str]:
     chosen: dict[str, str] = {}
-    for method in _words(text):
-        fitting = [task for task in tasks if method in ("auto", *METHODS[task])]
+    for word in _words(text):
+        named, _, method = word.rpartition("=")
+        fitting = [
+            task for task in tasks if method in ("auto", *METHODS[task]) and named in ("", task)
+        ]
         if not fitting:
             known = dict.fromkeys(each for task in tasks for each in METHODS[task])
-            raise InputError(f"method {method!r} is none of {', '.join(known)}")
+            raise InputError(
+                f"method {word!r} is none of {', '.join(known)} for {', '.join(tasks)}"
+            )
+        if twice := chosen.keys() & fitting:
+            raise InputError(f"{text} names two methods for {min(twice)}: write TASK=METHOD")
         chosen |= dict.fromkeys(fitting, method)
     return chosen
 

@@ -23,7 +23,6 @@ from dense_tta_ros.settings import Group, validated
 
 SCORES_VERSION = 1
 QUEUE_DEPTH = 10
-PENDING_FRAMES = 50
 CONNECT_CHECK_S = 0.1
 
 
@@ -32,6 +31,9 @@ class ScoreSettings(Group):
         default="completion", description="Whose outputs to score, with commas between."
     )
     labels: str = Field(default="trainids", description="How the topic `labels` is numbered.")
+    patience_frames: int = Field(
+        default=100, ge=1, le=100_000, description="An answer this many frames late counts as none."
+    )
     out: str = Field(default="scores.json", description="Written when the node stops.")
     animation: str = Field(default="", description="A .webp file to write as well. Empty: none.")
     segment: str = Field(
@@ -106,7 +108,7 @@ class ScoreNode(SchemaNode):
         self._segment = message.data
 
     def _collect(self, topic: str, message: Any) -> None:
-        if len(self._pending) > PENDING_FRAMES:
+        if len(self._pending) > self._settings.patience_frames:
             self._score(self._pending.pop(next(iter(self._pending))), last_chance=True)
         parts = self._pending.setdefault(stamp_ns(message), {"segment": self._segment, "at_s": {}})
         parts[topic], parts["at_s"][topic] = message, time.monotonic()
@@ -119,6 +121,10 @@ class ScoreNode(SchemaNode):
         for task in self._boards:
             answer, uncertainty, truth = _topics(task)
             referenced = truth in parts or last_chance or truth not in self._heard
+            if last_chance and answer in parts and "image" not in parts:
+                self.get_logger().warning(
+                    f"an answer for {task} has no image: raise patience_frames", once=True
+                )
             if not (parts.keys() >= {"image", answer, uncertainty} and referenced):
                 continue
             at_s = parts["at_s"]

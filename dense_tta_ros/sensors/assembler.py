@@ -17,12 +17,10 @@ from dense_tta_ros.sensors.transforms import TransformTree, pose_matrix
 from dense_tta_ros.settings import SensorSettings
 
 PAIR = "a pair"  # noted among the topics seen
-# Optional range data is waited for only while its stamps keep this close to the images'.
-RANGE_PATIENCE_NS = 500_000_000
 
 
 class UnplacedCloudError(InputError):
-    """An optional cloud has no transform. Its image is the next capture."""
+    """A cloud has no transform, for a task that can answer without it."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +70,7 @@ class Assembler:
     """Pairs messages. Nothing is decoded here, so it is cheap enough for a ROS callback.
 
     Completion needs range data and camera_info, depth needs camera_info, and segmentation neither.
+    For those two, each image is a capture at once, and a second one if range data pairs with it.
     """
 
     def __init__(
@@ -79,7 +78,6 @@ class Assembler:
     ) -> None:
         self._settings = settings
         self._needs_ranges, self._needs_info = task == "completion", task != "segmentation"
-        self._ranges_ns: int | None = None
         geometry = settings.image_geometry
         self._rectified = geometry == "rectified" or (
             geometry == "auto" and is_rectified(image_topic)
@@ -98,21 +96,14 @@ class Assembler:
             self._camera_info = message
         elif topic in ("tf", "tf_static"):
             self._transforms.add(message, static=topic == "tf_static")
-        elif topic == "image" and self._awaits_ranges(stamp_ns(message)):
-            self._pairs += self._pairer.add(0, stamp_ns(message), message)
         elif topic == "image":
-            self._pairs.append((message, None))
+            self._pairs += [] if self._needs_ranges else [(message, None)]
+            self._pairs += self._pairer.add(0, stamp_ns(message), message)
         elif topic in ("points", "sparse_depth"):
-            self._ranges_ns = stamp_ns(message) + round(self._settings.range_offset_s * 1e9)
-            self._pairs += self._pairer.add(1, self._ranges_ns, message)
+            offset_ns = round(self._settings.range_offset_s * 1e9)
+            self._pairs += self._pairer.add(1, stamp_ns(message) + offset_ns, message)
         if self._lacks_info():
             del self._pairs[:-1]
-
-    def _awaits_ranges(self, image_ns: int) -> bool:
-        last_ns = self._ranges_ns
-        return self._needs_ranges or (
-            last_ns is not None and abs(image_ns - last_ns) < RANGE_PATIENCE_NS
-        )
 
     def _lacks_info(self) -> bool:
         return self._needs_info and self._camera_info is None
@@ -125,7 +116,8 @@ class Assembler:
         if not self._pairs or self._lacks_info():
             return None
         image, ranges = self._pairs.pop(0)
-        self._seen.add(PAIR)
+        if ranges is not None:
+            self._seen.add(PAIR)
         shape = (image.height, image.width)
         if self._camera_info is None:
             camera = nominal_camera(shape)
@@ -140,12 +132,11 @@ class Assembler:
             except InputError as error:
                 if self._needs_ranges:
                     raise
-                self._pairs.insert(0, (image, None))
                 raise UnplacedCloudError(str(error)) from None
         return Capture(image, self._camera_info, ranges, camera, extrinsics)
 
     def explain_silence(self, range_topic: str) -> str | None:
-        """Say why nothing has been paired since the last call, or None if something has."""
+        """Say why nothing has been paired since the last call, or None if nothing is amiss."""
         seen, self._seen = self._seen, set()
         if PAIR in seen:
             return None
@@ -154,6 +145,8 @@ class Assembler:
         needed = {"image": True, "camera_info": self._needs_info, range_topic: self._needs_ranges}
         if missing := [topic for topic in needed if needed[topic] and topic not in seen]:
             return f"nothing is arriving on {', '.join(missing)}"
+        if range_topic not in seen:
+            return None
         offset_s = (self._pairer.offset_ns or 0) / 1e9
         return (
             f"no image and {range_topic} are stamped within {self._settings.max_skew_s} s of each "
