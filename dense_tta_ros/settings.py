@@ -268,7 +268,12 @@ METHODS = {
 }
 # By task, and over those by method.
 PRESETS: dict[str, dict[str, Any]] = {
-    "depth": {"svdp.min_shift": 0.18, "svdp.stream_statistics": 0.0, "svdp.dehaze": False},
+    "depth": {
+        "svdp.min_shift": 0.18,
+        "svdp.anchoring": 1.0,
+        "svdp.stream_statistics": 0.0,
+        "svdp.dehaze": False,
+    },
     "capr-paper": {
         "capr.model_lr": 0.0,
         "capr.withheld_share": 0.0,

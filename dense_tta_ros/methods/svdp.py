@@ -13,10 +13,11 @@ from torch.func import functional_call
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
-from dense_tta_ros.methods import dropout, masking
+from dense_tta_ros.methods import dropout
 from dense_tta_ros.methods.gate import Gate
 from dense_tta_ros.methods.inputs import in_precision
 from dense_tta_ros.methods.lidar_tutor import LidarTutor
+from dense_tta_ros.methods.masking import masked_view
 from dense_tta_ros.methods.prompt import SparsePrompt
 from dense_tta_ros.methods.svdp_teacher import Lesson, Prompted, SvdpTeacher
 from dense_tta_ros.methods.tasks import TASKS
@@ -124,9 +125,8 @@ class SvdpStudent:
     def _masked(self, frame: Frame, values: Tensor) -> Tensor:
         """Return the output for a masked view, which is flipped on every other step."""
         rules = self._student.model.rules(frame.focal_px, frame.shape)
-        view = masking.masked_view(
-            values, rules.input_shape(frame.shape, self._task.STUDENT_SCALE), self._generator
-        )
+        shape = rules.input_shape(frame.shape, self._task.MASKING.scale)
+        view = masked_view(values, shape, self._task.MASKING, self._generator)
         self._steps += 1
         flips = (3,) * (self._steps % 2)
         return self._run(view.flip(flips)).flip(flips)

@@ -7,11 +7,12 @@ from torch import Tensor
 
 from dense_tta_ros.frame import DepthPrediction, Frame, LabelPrediction
 from dense_tta_ros.methods.losses import LAPLACE_90, RAREST_SHARE, SUPPORT_WEIGHT, resized
+from dense_tta_ros.methods.masking import Masking
 from dense_tta_ros.models.camera_model import MAX_DEPTH_M, CameraModel
 
 
 class Segmentation:
-    STUDENT_SCALE = 0.7  # halves the cost of a step
+    MASKING = Masking(scale=0.7, blocks=65, hidden=0.3)
 
     @staticmethod
     def belief(output: Tensor) -> Tensor:
@@ -53,7 +54,7 @@ class Segmentation:
 
 
 class MonocularDepth:
-    STUDENT_SCALE = 1.0  # at another, the scale of the metres drifts
+    MASKING = Masking(scale=1, blocks=400, hidden=0.2)  # at another scale, the metres drift
 
     @staticmethod
     def belief(output: Tensor) -> Tensor:
