@@ -136,14 +136,9 @@ class SvdpStudent:
         """Move the teacher towards the student. New tensors: the old may be in use."""
         rate, teacher = 1 - self._settings.teacher_decay, self._teacher
         prompt_rate = (rate + self._settings.prompt_updating * uncertainty).clamp(max=1)
-        self._teacher = (
-            teacher
-            | {
-                name: teacher[name].lerp(each, rate)  # Eq. 3
-                for name, each in self._trained.items()
-            }
-            | {PROMPT: teacher[PROMPT].lerp(self._student.prompt.table, prompt_rate)}
-        )  # Eq. 5
+        moved = {name: teacher[name].lerp(x, rate) for name, x in self._trained.items()}  # Eq. 3
+        moved[PROMPT] = teacher[PROMPT].lerp(self._student.prompt.table, prompt_rate)  # Eq. 5
+        self._teacher = teacher | moved
 
     @torch.no_grad()
     def _restore(self) -> None:
