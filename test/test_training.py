@@ -4,7 +4,7 @@ import torch
 
 from dense_tta_ros.benchmark.runner import benchmark
 from dense_tta_ros.cli.main import main
-from dense_tta_ros.data.readers import open_labelled
+from dense_tta_ros.data.readers import open_labelled, read_samples
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.frame import Frame, Sample
 from dense_tta_ros.methods.losses import supervised_loss
@@ -67,3 +67,12 @@ def test_a_views_depth_is_what_the_heads_own_camera_would_see():
         row = view.image[50].mean(1)
         width_px = (row > row.max() / 2).sum()
         assert width_px * view.depth_m.max() / FOCAL_PX == pytest.approx(0.5, rel=0.1)
+
+
+def test_treetops_above_the_lidars_reach_are_not_put_in_front_of_the_car(real_data):
+    source = open_labelled(real_data / "kitti_raw/2011_09_26/2011_09_26_drive_0001_sync", {}, "")
+    settings = load_settings({"task": "depth", "method": "frozen"})
+    engine = Engine(settings)
+    for sample in read_samples(source, settings.sensors):
+        answer = engine.predict(sample.frame)
+        assert (answer.masked(answer.depth_m)[:100] < 6).mean() < 0.01

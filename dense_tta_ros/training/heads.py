@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dense_tta_ros.labels import CLASSES, SKY
-from dense_tta_ros.methods.losses import RAREST_SHARE, SUPPORT_WEIGHT, log_depth_loss
+from dense_tta_ros.methods.losses import MAX_TARGET_M, RAREST_SHARE, SUPPORT_WEIGHT, log_depth_loss
 from dense_tta_ros.models.dino import PREPROCESSING, DinoNetwork
 from dense_tta_ros.training.source import SAVE_EVERY_STEPS, optimise
 from dense_tta_ros.training.views import MIN_GRID, ViewSet
@@ -23,6 +23,7 @@ BATCH_SIZE = 8
 FINISHING_SHARE, WHOLE_BATCH_SIZE = 0.2, 3
 POOL_VIEWS = 600
 STEPS_PER_VIEW = 3
+GUESS_WEIGHT = 0.3
 RARE_CLASS_EMPHASIS = 0.35  # 0 weighs pixels alike, and 1 weighs classes alike
 
 
@@ -57,13 +58,17 @@ def train_head(
         whole = (pool[index] for index in rng.integers(len(pool), size=WHOLE_BATCH_SIZE))
         return torch.stack([loss_of(*view) for view in whole]).mean()
 
-    def loss_of(tokens: Tensor, colour: Tensor, classes: Tensor, depth_m: Tensor) -> Tensor:
+    def loss_of(
+        tokens: Tensor, colour: Tensor, classes: Tensor, depth_m: Tensor, guess_m: Tensor
+    ) -> Tensor:
         with precision:
             inputs = (each if bf16 else each.float() for each in (tokens, colour))
             output = network.head(*inputs).float()
         if task == "segmentation":
             return class_loss(output, classes)
-        return _depth_loss(output, depth_m, sky=classes == 1 << SKY, labelled=classes > 0)
+        measured = _depth_loss(output, depth_m, sky=classes == 1 << SKY, labelled=classes > 0)
+        miss = output[:, 0] - guess_m.clamp(1e-3, MAX_TARGET_M).log()
+        return measured + GUESS_WEIGHT * (miss.abs() * (guess_m > 0)).mean()
 
     for _ in range(min(steps, 4 * BATCH_SIZE)):
         add_view()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy.ndimage import median_filter
 from tqdm import trange
 
 from dense_tta_ros.errors import InputError
@@ -18,6 +19,7 @@ from dense_tta_ros.sensors.see_through import remove_see_through
 from dense_tta_ros.training.batches import recolour
 from dense_tta_ros.training.simulated import render_street
 
+GUESS_REACH_PX = 9
 MIN_GRID = (16, 24)  # tokens
 # Over the scale at which whole frames are answered.
 ZOOMS = {"segmentation": (0.85, 1.6), "depth": (1 / 1.12, 1.12)}
@@ -38,11 +40,13 @@ class HeadView(NamedTuple):
     Attributes:
         classes: bit N is set if the label allows class N. 0 where there is no label.
         depth_m: as a camera of FOCAL_PX would have it, 0 where unknown.
+        guess_m: the same, guessed for what lies above a LiDAR's top beam.
     """
 
     image: np.ndarray
     classes: np.ndarray
     depth_m: np.ndarray
+    guess_m: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -119,6 +123,22 @@ def _view(task: str, example: Example, rng: np.random.Generator) -> HeadView:
         classes = bits[scheme.indices(nearest)]
     rows, columns = cells / extent
     to_cells = np.array([[columns, 0, (columns - 1) / 2], [0, rows, (rows - 1) / 2], [0, 0, 1]])
-    depth_m = project(unproject(_depth_of(sample)[window], np.eye(3)), to_cells, tuple(cells))
+    measured_m = _depth_of(sample)
+    depth_m = project(unproject(measured_m[window], np.eye(3)), to_cells, tuple(cells))
     depth_m[classes == 1 << SKY] = 0
-    return HeadView(recolour(image, rng), classes, depth_m * (FOCAL_PX / (frame.focal_px * zoom)))
+    guess_m = cv2.resize(
+        upright_guess(measured_m)[window], cells[::-1], None, 0, 0, cv2.INTER_NEAREST
+    )
+    to_head = FOCAL_PX / (frame.focal_px * zoom)
+    return HeadView(recolour(image, rng), classes, depth_m * to_head, guess_m * to_head)
+
+
+def upright_guess(depth_m: np.ndarray) -> np.ndarray:
+    """Carry the depth of each column's highest points to the top of an (H, W) image.
+
+    With no target there at all, a head puts treetops a few metres from the camera.
+    """
+    spread_m = cv2.dilate(depth_m, np.ones((1, GUESS_REACH_PX), np.uint8))
+    top = (spread_m > 0).argmax(0)
+    top_m = median_filter(spread_m[top, np.arange(len(top))], 3 * GUESS_REACH_PX)
+    return np.where(np.arange(len(depth_m))[:, None] < top, top_m, np.float32(0))
