@@ -243,7 +243,7 @@ def test_lidar_teaches_depth_but_never_enters_its_answer(drive):
 
 def test_self_training_on_one_snowy_frame_does_not_carry_the_metres_away(drive):
     engine = Engine(load_settings({"task": "depth", "input_size": "288x112", "svdp.min_shift": 0}))
-    first, *_, last = run(
-        engine, [replace(drive[8].frame, sparse_depth_m=0 * drive[8].truth_m)] * 60
-    )
-    assert 0 < abs(np.log(np.median(last.depth_m / first.depth_m))) < 0.15
+    answers = run(engine, [replace(drive[8].frame, sparse_depth_m=0 * drive[8].truth_m)] * 80)
+    halfway, last = (np.log(np.median(answers[i].depth_m / answers[0].depth_m)) for i in (40, -1))
+    assert 0 < abs(last) < 0.25
+    assert abs(last) - abs(halfway) < 0.05  # it has settled

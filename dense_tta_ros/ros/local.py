@@ -2,7 +2,8 @@
 
 import os
 import subprocess
-from typing import IO
+import sys
+from typing import IO, Any
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.ros.plan import NodeSpec
@@ -10,6 +11,10 @@ from dense_tta_ros.ros.plan import NodeSpec
 OUTWARD_VARIABLES = ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER")
 DOMAIN_IDS = range(40, 101)
 STOP_TIMEOUT_S = 60
+# Linux weighs sessions alike whatever their niceness, so a group is better where Python offers it.
+OWN_GROUP: dict[str, Any] = (
+    {"process_group": 0} if sys.version_info >= (3, 11) else {"start_new_session": True}
+)
 
 
 def local_environment() -> dict[str, str]:
@@ -32,7 +37,7 @@ class LocalGraph:
     def start(self, node: NodeSpec, log: IO[bytes] | None = None) -> subprocess.Popen[bytes]:
         # In its own group: a terminal's Ctrl-C could reach a node before it can take it quietly.
         process = subprocess.Popen(
-            node.command(), env=local_environment(), stdout=log, stderr=log, preexec_fn=os.setpgrp
+            node.command(), env=local_environment(), stdout=log, stderr=log, **OWN_GROUP
         )
         self._nodes[process] = node.executable
         return process
