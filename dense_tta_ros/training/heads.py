@@ -6,6 +6,7 @@ the head learns from crops of it until newer views push it out.
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -42,13 +43,13 @@ def train_head(
     network.head.train()
     pool: deque[list[Tensor]] = deque(maxlen=POOL_VIEWS)
     precision = torch.autocast(device.type, torch.bfloat16, enabled=bf16)
-    mean, std = torch.tensor([PREPROCESSING.mean, PREPROCESSING.std], device=device)
+    rules = replace(PREPROCESSING, fit="none")  # a view is at its size already
 
     @torch.no_grad()
     def add_view() -> None:
         image, *targets = (torch.from_numpy(each).to(device) for each in views.draw(rng))
         with precision:
-            encoded = network.encode(((image.float() - mean) / std)[None].permute(0, 3, 1, 2))
+            encoded = network.encode(rules.to_input(image.float()[None].permute(0, 3, 1, 2)))
         pool.append([*(each.bfloat16() for each in encoded), *(each[None] for each in targets)])
 
     def loss() -> Tensor:
