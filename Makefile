@@ -12,10 +12,10 @@ test: .venv/has-test-tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 docs: .venv/has-ros
-	$(BIN)/python -m dense_tta_ros.settings_text
+	$(BIN)/python -m dense_tta_ros.settings.text
 
 .venv/has-ros: setup.py constraints.txt
 	$(PYTHON) -m venv .venv

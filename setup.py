@@ -24,6 +24,7 @@ setup(
         (f"share/{NAME}/launch", listed("launch/*.launch.py")),
         (f"share/{NAME}/config", listed("config/*.yaml")),
         (f"share/{NAME}/config/models", listed("config/models/*.yaml")),
+        (f"share/{NAME}/config/sequences", listed("config/sequences/*.yaml")),
     ],
     install_requires=[
         "apsw>=3.40",
@@ -34,6 +35,7 @@ setup(
         "pydantic>=2.5,<3",
         "rosbags>=0.11,<0.12",
         "rosbags-image>=0.10.4,<0.11",
+        "ruamel.yaml>=0.17",
         "safetensors>=0.4",
         "scipy>=1.10",
         "tabulate>=0.9",
@@ -43,9 +45,15 @@ setup(
     ],
     extras_require={
         # For machines with no ROS. On a robot these would shadow the distribution's own.
-        "ros": ["ros-rclpy", "ros-rmw-fastrtps-cpp", "ros-sensor-msgs"],
+        "ros": [
+            "ros-rclpy",
+            "ros-rmw-fastrtps-cpp",
+            "ros-sensor-msgs",
+            "ros-diagnostic-msgs",
+            "ros-std-srvs",
+        ],
         "test": [
-            *("import-linter", "mypy", "pytest", "pyyaml", "ruff"),
+            *("cv_bridge", "import-linter", "mypy", "pytest", "pytest-xdist", "pyyaml", "ruff"),
             # These generate tf2_msgs for the tests, from test/tf_message.
             *("catkin-pkg", "cmake", "ros-ament-cmake", "ros-ament-cmake-include-directories"),
             *("ros-ament-cmake-ros-core", "ros-ament-package", "ros-rosidl-core-generators"),

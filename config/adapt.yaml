@@ -23,7 +23,7 @@
     # auto, cpu, cuda or cuda:N. auto: CUDA if present.
     # device: "auto"
 
-    # auto: bf16 on a CPU where it is faster and as accurate.
+    # auto: on a CPU, bf16 where it is faster and as accurate. On a GPU, camera models take bf16, or fp16 if the card lacks it.
     # precision: "auto"
 
     # The cores that a node may use: all, half, or half at low priority. The launch file sets it when tasks run side by side.
@@ -31,6 +31,15 @@
 
     # Share of the time that a node's learning thread may work.
     # learn_share: 0.5
+
+    # Multiplies every learning rate.
+    # lr_scale: 1.0
+
+    # Pixels with a wider 90% bound stay out of the published cloud. 0: no limit.
+    # cloud_max_error_m: 0.0
+
+    # A node configures and activates itself. Otherwise it waits for a lifecycle manager.
+    # autostart: true
 
     # Largest gap between the stamps of an image and its range data.
     # sensors.max_skew_s: 0.05
@@ -43,6 +52,24 @@
 
     # Raw images are projected with CameraInfo's K and D, rectified ones with P. auto: raw if D is not zero and the image topic's name lacks 'rect'.
     # sensors.image_geometry: "auto"
+
+    # Examine what is learnt before it answers, and undo harm.
+    # guard.enabled: true
+
+    # Adapted weights answer only while their error on withheld points is under the source's by more than this share, and fully at twice that.
+    # guard.min_gain: 0.02
+
+    # With no points to judge by, how far an answer may be from the source's: the accuracy lost by the source's belief, or the mean change of depth, as a share.
+    # guard.max_drift: 0.02
+
+    # Where a node keeps its adapted state, as NAMESPACE/NODE.safetensors. Empty: dense_tta in ROS_HOME.
+    # state.folder: ""
+
+    # Start from the saved state, if there is one.
+    # state.resume: false
+
+    # Save this often, and on stopping. It needs state.resume. 0: only on request.
+    # state.autosave_s: 0.0
 
     # Learning rate of the adapters.
     # capr.adapter_lr: 0.001
@@ -76,9 +103,6 @@
 
     # Decay of the moving average of weights that answers. 0: the latest.
     # capr.averaging: 0.5
-
-    # Adapted weights answer only while their error on withheld points is under the source's by more than this share, and fully at twice that. 0: always.
-    # capr.min_gain: 0.02
 
     # Share of the input's pixels that get a prompt. 0: no prompt.
     # svdp.prompt_share: 0.001

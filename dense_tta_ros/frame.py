@@ -1,6 +1,6 @@
 """Frame and Prediction: what every part speaks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,9 @@ class Frame:
     @property
     def focal_px(self) -> float:
         return float(self.intrinsics[1, 1])
+
+    def without_ranges(self) -> "Frame":
+        return replace(self, sparse_depth_m=np.zeros(self.shape, np.float32))
 
 
 @dataclass(frozen=True)

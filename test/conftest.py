@@ -1,12 +1,10 @@
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from dense_tta_ros.data.bag import write_bag
-from dense_tta_ros.data.readers import open_source, read_samples
-from dense_tta_ros.data.simulation.drive import simulated_drive
-from dense_tta_ros.settings import SensorSettings
+# The fixtures import `rosbags` themselves, so that the CUDA tests run without it.
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +18,9 @@ def real_data():
 @pytest.fixture(scope="session")
 def drive_bag(tmp_path_factory):
     """Ten simulated frames: two each of clear, fog, night, rain and snow."""
+    from dense_tta_ros.data.bag import write_bag
+    from dense_tta_ros.data.simulation.drive import simulated_drive
+
     path = tmp_path_factory.mktemp("bags") / "drive"
     write_bag(simulated_drive(frames_per_segment=2).messages(), path)
     return path
@@ -27,4 +28,40 @@ def drive_bag(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def drive(drive_bag):
+    from dense_tta_ros.data.readers import open_source, read_samples
+    from dense_tta_ros.settings import SensorSettings
+
     return list(read_samples(open_source(drive_bag), SensorSettings()))
+
+
+@pytest.fixture(scope="module")
+def ros():
+    """Real DDS, on a domain of this process's own that stays on this host."""
+    import rclpy
+
+    from dense_tta_ros.ros.local import OUTWARD_VARIABLES, local_environment
+    from dense_tta_ros.ros.main import use_large_message_profile
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in OUTWARD_VARIABLES:
+            patch.delenv(name, raising=False)
+        for name, value in local_environment().items():
+            patch.setenv(name, value)
+        use_large_message_profile()
+        rclpy.init()
+        yield
+        rclpy.shutdown()
+
+
+@pytest.fixture
+def start(ros, tmp_path, request):
+    """Start adapt_node beside a robot, in a namespace of their own."""
+    from robot import launched
+
+    with ExitStack() as stack:
+
+        def start(tasks="completion", **arguments):
+            namespace = request.node.originalname[:60].rstrip("_")
+            return stack.enter_context(launched(namespace, tmp_path / "log", tasks, **arguments))
+
+        yield start

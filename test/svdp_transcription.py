@@ -16,14 +16,16 @@ def resize(maps, size):
 
 
 class Transcription:
-    """`size` is the network's (h, w). `prompt` and `generators` supply the random numbers."""
+    """`size` is the network's (h, w). The next three supply the random numbers."""
 
-    def __init__(self, segformer, size, prompt, generators, window=1024, stride=768):
+    def __init__(
+        self, segformer, size, prompt, for_dropout, restore_draws, window=1024, stride=768
+    ):
         self.size, self.window, self.stride = size, window, stride
         self.source, self.teacher, self.student = (copy.deepcopy(segformer).eval() for _ in "sts")
         self.teacher_prompt = prompt[: math.floor(size[0] * size[1] * 1e-3)].clone()
         self.student_prompt = self.teacher_prompt.clone().requires_grad_()
-        self.for_dropout, self.for_restore = generators
+        self.for_dropout, self.restore_draws = for_dropout, restore_draws
         self.adam = torch.optim.Adam([*self.student.parameters(), self.student_prompt], 1e-4)
 
     def view(self, image, scale=1.0, uncertainty=None, prompt=None):
@@ -89,8 +91,10 @@ class Transcription:
         with torch.no_grad():
             self.teacher_prompt += (1 - beta) * (self.student_prompt - self.teacher_prompt)
             models = (self.teacher, self.student, self.source)
-            for teacher, student, source in zip(*(x.parameters() for x in models), strict=True):
+            for teacher, student, source, draws in zip(
+                *(x.parameters() for x in models), self.restore_draws(), strict=False
+            ):
                 teacher += 0.001 * (student - teacher)
-                restored = torch.rand(student.shape, generator=self.for_restore) < 0.01
+                restored = draws < 0.01
                 student[restored] = source[restored]
         return label[0].numpy()

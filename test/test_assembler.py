@@ -37,14 +37,17 @@ def test_the_extrinsics_setting_is_the_lidars_pose_in_the_camera():
 def test_a_steady_offset_is_measured_and_can_be_set():
     apart = assemble("points", cloud_at(4 * 10**9))
     assert apart.take() is None
-    assert "-3.000 s" in apart.explain_silence("points")
+    assert "-3.000 s" in apart.explain_skew("points")
     assert assemble(
         "points", cloud_at(4 * 10**9), range_offset_s=-3, extrinsics="0 0 0 0 0 0 1"
     ).take()
 
 
 def test_silent_topics_are_named():
-    assert "on sparse_depth" in assemble("points", cloud_at(0)).explain_silence("sparse_depth")
+    assembler = assemble("points", cloud_at(0))
+    assert assembler.missing({"image", "points"}, "sparse_depth") == ["sparse_depth"]
+    assert Assembler(SensorSettings(), task="depth").missing({"image"}, "points") == ["camera_info"]
+    assert "stamps of 0" in assembler.explain_skew("points")
 
 
 def test_sparse_depth_of_another_size_is_refused():
@@ -53,14 +56,6 @@ def test_sparse_depth_of_another_size_is_refused():
     ).take()
     with pytest.raises(InputError, match="4x3 but the image is 40x30"):
         capture.decode()
-
-
-def test_a_stream_that_stops_is_named_and_not_blamed_on_stamps():
-    assembler = assemble("points", cloud_at(10**9), extrinsics="0 0 0 0 0 0 1")
-    assert assembler.take()
-    assert assembler.explain_silence("points") is None
-    assembler.add("image", IMAGE)
-    assert assembler.explain_silence("points") == "nothing is arriving on points"
 
 
 def test_depth_answers_every_image_at_once_and_pairs_those_that_it_can_later():
@@ -83,12 +78,10 @@ def test_a_lidar_that_cannot_teach_depth_costs_no_image_and_is_named():
     for topic, message in (("camera_info", INFO), ("image", IMAGE)):
         assembler.add(topic, message)
     assert assembler.take()
-    assert assembler.explain_silence("points") is None
     assembler.add("points", cloud_at(10**9))
     with pytest.raises(UnplacedCloudError, match="TF does not connect"):
         assembler.take()
-    assembler.explain_silence("points")
     assembler.add("points", cloud_at(38 * 10**9))
     assembler.add("image", replace(IMAGE, header=build.header(2 * 10**9, "camera")))
     assert assembler.take()
-    assert "-36.000 s" in assembler.explain_silence("points")
+    assert "-36.000 s" in assembler.explain_skew("points")

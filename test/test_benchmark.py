@@ -10,11 +10,13 @@ from dense_tta_ros.benchmark.report import report_page
 from dense_tta_ros.benchmark.runner import benchmark
 from dense_tta_ros.cli.main import main
 from dense_tta_ros.data.readers import open_source, read_samples
+from dense_tta_ros.data.sequence import Sequence
 from dense_tta_ros.settings import SensorSettings, load_settings
 
 KEYS = {
     "mae_mm",
     "rmse_mm",
+    "rmse_sure_mm",
     "abs_rel",
     "delta1",
     "coverage_90",
@@ -28,7 +30,14 @@ def test_errors_match_a_worked_example():
     truth_m, depth_m = np.array([2.0, 4, 10, 0, 11]), np.array([2.2, 2, 50, 7, 7])
     errors = depth_errors(depth_m, np.ones(5), truth_m, (1, 10))
     expected = {"mae_mm": 2200 / 3, "rmse_mm": 1000 * (4.04 / 3) ** 0.5, "abs_rel": 0.2}
-    assert errors == pytest.approx(expected | {"delta1": 2 / 3, "coverage_90": 2 / 3})
+    assert errors == pytest.approx(
+        expected | {"delta1": 2 / 3, "coverage_90": 2 / 3, "rmse_sure_mm": expected["rmse_mm"]}
+    )
+
+
+def test_the_surest_pixels_are_scored_by_themselves():
+    depth_m, bound_m = np.array([9.0, *[5.5] * 9]), np.array([3, *range(9)]) / 10 + np.eye(10)[0]
+    assert depth_errors(depth_m, bound_m, np.full(10, 5), (1, 10))["rmse_sure_mm"] == 500
 
 
 def test_bench_writes_every_method_round_and_segment(drive_bag, tmp_path):
@@ -50,9 +59,9 @@ def test_bench_writes_every_method_round_and_segment(drive_bag, tmp_path):
 
 def test_a_frame_is_scored_before_it_is_learnt_from(drive_bag):
     methods = [load_settings({"method": name, "precision": "fp32"}) for name in ("frozen", "capr")]
-    frozen, capr = benchmark(open_source(drive_bag).first(1), methods, (1, 80), weathers=["snow"])[
-        "runs"
-    ]
+    frozen, capr = benchmark(
+        Sequence.of(open_source(drive_bag).first(1), ["snow"]), methods, (1, 80)
+    )["runs"]
     assert capr["mean"]["mae_mm"] == pytest.approx(frozen["mean"]["mae_mm"], rel=1e-5)
 
 
@@ -72,7 +81,7 @@ def test_hidden_beams_leave_the_input(drive_bag, drive):
 
 def test_names_stay_text_in_the_report(drive_bag):
     results = benchmark(
-        open_source(drive_bag).first(1), [load_settings({"method": "frozen"})], (1, 80)
+        Sequence.of(open_source(drive_bag).first(1)), [load_settings({"method": "frozen"})], (1, 80)
     )
     results["source"] = results["runs"][0]["segments"][0]["name"] = "<script>"
     assert "<script>" not in report_page(results)
@@ -98,7 +107,7 @@ def test_a_bad_argument_is_one_line(drive_bag, tmp_path, capsys, arguments, caus
 
 def test_the_default_model_beats_interpolation_on_real_indoor_frames(real_data):
     methods = [load_settings({"method": name}) for name in ("interpolate", "capr")]
-    linear, capr = benchmark(open_source(real_data / "hololens").first(8), methods, (0.2, 5))[
-        "runs"
-    ]
+    linear, capr = benchmark(
+        Sequence.of(open_source(real_data / "hololens").first(8)), methods, (0.2, 5)
+    )["runs"]
     assert capr["mean"]["mae_mm"] < 0.9 * linear["mean"]["mae_mm"]

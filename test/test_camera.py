@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.sensors.camera import decode_camera, is_rectified
+from dense_tta_ros.sensors.camera import decode_camera
 from dense_tta_ros.sensors.messages import camera_info_message, header
+from dense_tta_ros.sensors.topics import is_rectified
 
 SHAPE = (240, 320)
 K = np.array([[300.0, 0, 150], [0, 310, 125], [0, 0, 1]])

@@ -9,8 +9,8 @@ from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.methods import lora, proxy
 from dense_tta_ros.methods.capr import Capr
 from dense_tta_ros.methods.gate import ChangeGate, Gate
+from dense_tta_ros.methods.inputs import unit_image
 from dense_tta_ros.methods.losses import smoothness_loss, sparse_depth_loss, supervised_loss
-from dense_tta_ros.methods.trust import Trust
 from dense_tta_ros.methods.withhold import withheld_patches
 from dense_tta_ros.models.checkpoint import load_checkpoint
 from dense_tta_ros.models.contract import Estimate
@@ -21,7 +21,18 @@ def learner(method="capr", checkpoint=None, **overrides):
     settings = load_settings(
         {"method": method} | {f"capr.{key}": value for key, value in overrides.items()}
     )
-    return Capr(checkpoint or load_checkpoint(""), settings.capr, torch.device("cpu"), seed=0)
+    return Capr(checkpoint or load_checkpoint(""), settings, torch.device("cpu"))
+
+
+def step(capr, frame):
+    return capr.learn(frame, frame.sparse_depth_m, frame.sparse_depth_m)
+
+
+def changed(capr, frame):
+    """Return the parts whose weights a step changes."""
+    before = capr.flat.values.clone()
+    changes = capr.flat.split(step(capr, frame).weights - before)
+    return {name.partition(".")[0] for name, change in changes.items() if change.any()}
 
 
 def test_attention_with_lora_matches_torchs_own_with_merged_weights():
@@ -64,17 +75,6 @@ def test_the_change_gate_learns_a_new_stream_rests_and_wakes_for_better_or_worse
         assert not any(states[400:])
 
 
-def test_learnt_weights_are_trusted_as_far_as_they_beat_the_source():
-    trusts = [Trust(0.02).observe(error, 1) for error in (1.1, 0.98, 0.97, 0.9)]
-    assert trusts == pytest.approx([0, 0, 0.5, 1])
-
-
-def test_until_they_have_won_the_sources_weights_are_served(drive):
-    source = load_checkpoint("").model.state_dict()
-    for name, value in learner().learn(drive[0].frame).items():
-        assert (value == source.get(name.removeprefix("model."), 0)).all()
-
-
 def test_one_spike_does_not_open_the_gate():
     gate = Gate(low=1, high=2)
     for loss in (0.5, 0.5, 5):
@@ -87,7 +87,7 @@ def test_the_gate_decides_for_the_next_frame(drive, threshold, expected):
     checkpoint = load_checkpoint("")
     checkpoint.proxy["source_losses"] = torch.full((2,), float(threshold))
     capr = learner("capr-paper", checkpoint)
-    assert [capr.learn(sample.frame) is not None for sample in drive[:3]] == expected
+    assert [step(capr, sample.frame).taken for sample in drive[:3]] == expected
 
 
 def test_losses_match_worked_examples():
@@ -117,49 +117,51 @@ def test_points_are_withheld_in_runs_at_the_stated_share():
 
 
 def test_the_paper_preset_trains_both_adapters_and_not_the_model(drive):
-    weights = learner("capr-paper").learn(drive[2].frame)
-    assert {name.partition(".")[0] for name in weights} == {"image_adapter", "depth_adapter"}
-    assert all(tensor.any() for tensor in weights.values())
-    single = learner("capr-paper", depth_adapter=False).learn(drive[2].frame)
-    assert {name.partition(".")[0] for name in single} == {"image_adapter"}
+    frame = drive[2].frame
+    assert changed(learner("capr-paper"), frame) == {"image_adapter", "depth_adapter", "proxy"}
+    assert changed(learner("capr-paper", depth_adapter=False, lora_lr=0), frame) == {
+        "image_adapter"
+    }
 
 
 def test_the_identity_term_holds_the_adapters_back(drive):
     def drift(weight):
         capr = learner("capr-paper", identity_weight=weight, gate="none")
-        *_, weights = (capr.learn(drive[2].frame) for _ in range(12))
-        return sum(tensor.square().sum() for tensor in weights.values())
+        *_, last = (step(capr, drive[2].frame) for _ in range(12))
+        weights = capr.flat.split(last.weights)
+        return sum(each.square().sum() for name, each in weights.items() if "adapter" in name)
 
     assert drift(100) < 0.3 * drift(0)
 
 
 def test_the_proxy_loss_alone_falls_without_collapsing_the_features(drive):
     capr = learner("capr-paper", sparse_weight=0, smoothness_weight=0, gate="none")
-    image, sparse_m, _ = capr._example(drive[4].frame)
+    frame, student = drive[4].frame, capr._student
+    image, _, _, *points = capr._example(frame, frame.sparse_depth_m, frame.sparse_depth_m)
 
     def measure():
-        features = capr._student.encode(image, sparse_m)
-        return capr._proxy.loss(features.image, features.depth), features.image.std((2, 3)).mean()
+        features = student.encode(student.survey(unit_image(image), *points))
+        return student.proxy.loss(features.image, features.depth), features.image.std((2, 3)).mean()
 
     loss, spread = measure()
     for _ in range(40):
-        capr.learn(drive[4].frame)
+        step(capr, frame)
     later_loss, later_spread = measure()
     assert later_loss < 0.9 * loss
     assert later_spread > 0.5 * spread
-    assert all(layer.update().any() for layer in capr._proxy.lora_layers())
+    assert all(layer.update().any() for layer in student.proxy.lora_layers())
 
 
 def test_handed_over_weights_are_not_changed_by_later_steps(drive):
-    capr = learner(gate="none", min_gain=0)
-    weights = capr.learn(drive[0].frame)
-    copies = {name: tensor.clone() for name, tensor in weights.items()}
-    capr.learn(drive[1].frame)
-    torch.testing.assert_close(weights, copies, atol=0, rtol=0)
+    capr = learner(gate="none")
+    weights = step(capr, drive[0].frame).weights
+    copy = weights.clone()
+    step(capr, drive[1].frame)
+    assert torch.equal(weights, copy)
 
 
 def test_learning_in_snow_lowers_the_error_on_an_unseen_snowy_frame(drive):
-    engine, seen, unseen = Engine(load_settings({})), drive[8], drive[9]
+    engine, seen, unseen = Engine(load_settings({"guard.enabled": False})), drive[8], drive[9]
 
     def mae():
         answer = engine.predict(unseen.frame)
@@ -176,7 +178,7 @@ def test_learning_in_snow_lowers_the_error_on_an_unseen_snowy_frame(drive):
 @pytest.mark.filterwarnings("ignore:overflow")
 def test_a_step_that_is_not_finite_is_not_taken(drive):
     capr, frame = learner(gate="none"), drive[0].frame
-    assert (
-        capr.learn(replace(frame, sparse_depth_m=frame.sparse_depth_m * np.float32(1e-42))) is None
-    )
-    assert all(tensor.isfinite().all() for tensor in capr.learn(frame).values())
+    assert not step(
+        capr, replace(frame, sparse_depth_m=frame.sparse_depth_m * np.float32(1e-42))
+    ).taken
+    assert step(capr, frame).weights.isfinite().all()

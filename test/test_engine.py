@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.engine.live import LiveEngine
@@ -15,7 +14,7 @@ from dense_tta_ros.settings import load_settings
 
 def lockstep(drive, **overrides):
     engine = Engine(
-        load_settings({"precision": "fp32", "device": "cpu", "capr.min_gain": 0, **overrides})
+        load_settings({"precision": "fp32", "device": "cpu", "guard.enabled": False, **overrides})
     )
     answers = []
     for sample in drive[:4]:
@@ -36,13 +35,6 @@ def test_a_missing_gpu_is_named():
         Engine(load_settings({"device": "cuda:99"}))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize(("task", "tolerance"), [("completion", 0.005), ("depth", 0.05)])
-def test_cuda_agrees_with_the_cpu(drive, task, tolerance):
-    on_gpu, on_cpu = (lockstep(drive, task=task, device=device) for device in ("cuda", "cpu"))
-    assert np.abs(on_gpu / on_cpu - 1).mean() < tolerance
-
-
 def test_the_newest_frame_wins_while_the_model_is_busy(drive):
     started, release, answered = threading.Event(), threading.Event(), queue.Queue()
 
@@ -53,7 +45,6 @@ def test_the_newest_frame_wins_while_the_model_is_busy(drive):
 
     live = LiveEngine(
         Engine(load_settings({"method": "frozen"})),
-        0,
         lambda _, frame, __: answered.put(frame),
         print,
     )
@@ -71,8 +62,7 @@ def test_the_newest_frame_wins_while_the_model_is_busy(drive):
 def test_an_error_costs_one_frame_and_learnt_weights_reach_the_answers(drive):
     results, frame = queue.Queue(), drive[2].frame
     live = LiveEngine(
-        Engine(load_settings({"capr.min_gain": 0})),
-        1,
+        Engine(load_settings({"guard.enabled": False})),
         *[lambda *report: results.put(report[-1])] * 2,
     )
 

@@ -19,12 +19,13 @@ from safetensors.torch import load_file, save_file
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
-from dense_tta_ros.methods.inputs import image_tensor
+from dense_tta_ros.methods.inputs import unit_image
 from dense_tta_ros.models.attention import attention
 from dense_tta_ros.models.loading import load_camera_model
 from dense_tta_ros.sensors.projection import pinhole
 from dense_tta_ros.settings import load_settings
 
+UNGUARDED = {"svdp.min_shift": 0, "guard.enabled": False}
 DEPTH_FAMILIES = [seeded.dpt, seeded.glpn, seeded.depth_anything, seeded.zoedepth]
 
 
@@ -58,7 +59,7 @@ def test_a_depth_model_gets_its_processors_input_and_gives_transformers_own_dept
     theirs, processor = seeded.saved(family, tmp_path)
     ours = load_camera_model(settings("depth", tmp_path, source_camera="kitti"))
     expected = processor(frame.image, return_tensors="pt").pixel_values
-    values = ours.preprocessing.to_input(image_tensor(frame.image, "cpu"))
+    values = ours.preprocessing.to_input(unit_image(torch.tensor(frame.image)))
     # Their resize rounds to 8 bits.
     assert values.shape == expected.shape
     assert (values - expected).abs().mean() < 0.01 * expected.std()
@@ -89,9 +90,7 @@ def test_padding_is_cut_from_the_answer(tmp_path, frame, family):
 )
 def test_svdp_adapts_every_depth_family(tmp_path, frame, family, arguments, method):
     seeded.saved(family, tmp_path, *arguments)
-    engine = Engine(
-        settings("depth", tmp_path, method=method, source_camera="kitti", **{"svdp.min_shift": 0})
-    )
+    engine = Engine(settings("depth", tmp_path, method=method, source_camera="kitti", **UNGUARDED))
     before = engine.predict(frame)
     assert before.evidence.uncertainty > 0
     assert engine.learn(frame, before)
@@ -102,7 +101,7 @@ def test_svdp_adapts_every_depth_family(tmp_path, frame, family, arguments, meth
 
 def test_lidar_teaches_a_hub_model(tmp_path, frame):
     seeded.saved(seeded.glpn, tmp_path)
-    engine = Engine(settings("depth", tmp_path, method="svdp", source_camera="kitti"))
+    engine = Engine(settings("depth", tmp_path, method="svdp", source_camera="kitti", **UNGUARDED))
     wall = replace(frame, sparse_depth_m=np.full(frame.shape, 12, np.float32))
     errors = []
     for _ in range(6):

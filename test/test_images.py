@@ -2,20 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from wire import raw as message
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.sensors.images import decode_colour, decode_depth
-from dense_tta_ros.sensors.messages import header, image_message
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
-
-
-def message(pixels, encoding, padding=0, big_endian=False):
-    ordered = pixels.astype(pixels.dtype.newbyteorder(">" if big_endian else "<"), order="C")
-    rows = np.pad(ordered.view(np.uint8).reshape(len(pixels), -1), ((0, 0), (0, padding)))
-    sizes = {"height": len(rows), "width": pixels.shape[1], "step": rows.shape[1]}
-    blank = image_message(RGB, header(0, "camera"))
-    return replace(blank, encoding=encoding, is_bigendian=big_endian, data=rows.ravel(), **sizes)
 
 
 @pytest.mark.parametrize("big_endian", [False, True])

@@ -13,7 +13,7 @@ from dense_tta_ros.frame import Frame
 from dense_tta_ros.models import checkpoint
 from dense_tta_ros.models.files import PACKAGED
 from dense_tta_ros.models.layers import FoldedBlock
-from dense_tta_ros.models.neighbours import find_neighbours
+from dense_tta_ros.models.neighbours import arrange, find_neighbours
 from dense_tta_ros.models.plane_fit import fit_planes
 from dense_tta_ros.sensors.projection import pinhole
 from dense_tta_ros.settings import load_settings
@@ -59,7 +59,7 @@ def test_the_first_neighbour_is_the_nearest_point_of_its_own_image():
     sparse_m = (rng.uniform(1, 9, (2, 1, 64, 96)) * (rng.random((2, 1, 64, 96)) < 0.005)).astype(
         np.float32
     )
-    near = find_neighbours(torch.from_numpy(sparse_m), (16, 24))
+    near = find_neighbours(arrange(sparse_m[:, 0], (16, 24), torch.device("cpu")))
     centres = np.moveaxis(np.indices((16, 24)), 0, -1)[:, :, None] * 4 + 1.5
     for item in range(2):
         true_px = np.linalg.norm(centres - np.argwhere(sparse_m[item, 0]), axis=-1).min(-1)

@@ -10,126 +10,27 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections import defaultdict
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-import rclpy
 from PIL import Image as Picture
 from rcl_interfaces.srv import DescribeParameters
-from rclpy.qos import qos_profile_sensor_data
-from sensor_msgs.msg import CameraInfo, Image, PointCloud2
+from robot import DEPTH_OUTPUTS, LABEL_OUTPUTS, PATIENCE_S, pixels
 
 from dense_tta_ros.cli.main import main
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.labels import SKY
-from dense_tta_ros.ros.local import OUTWARD_VARIABLES, LocalGraph, local_environment
-from dense_tta_ros.ros.main import use_large_message_profile
+from dense_tta_ros.ros.local import LocalGraph
 from dense_tta_ros.ros.plan import NodeSpec, adapt_plan
-from dense_tta_ros.sensors import messages as build
 from dense_tta_ros.settings import load_settings
 
-PATIENCE_S = 60
-INPUTS = {"image": Image, "camera_info": CameraInfo, "sparse_depth": Image}
-DEPTH_OUTPUTS = {
-    "depth/image": Image,
-    "depth/camera_info": CameraInfo,
-    "depth/uncertainty": Image,
-    "depth/color": Image,
-    "depth/points": PointCloud2,
-}
-LABEL_OUTPUTS = {f"segmentation/{name}": Image for name in ("image", "uncertainty", "color")}
+pytestmark = pytest.mark.usefixtures("ros")
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _ros():
-    with pytest.MonkeyPatch.context() as patch:
-        for name in OUTWARD_VARIABLES:
-            patch.delenv(name, raising=False)
-        for name, value in local_environment().items():
-            patch.setenv(name, value)
-        use_large_message_profile()
-        rclpy.init()
-        yield
-        rclpy.shutdown()
-
-
-class Robot:
-    """A best-effort camera and depth sensor, and a consumer of every output."""
-
-    def __init__(self, namespace, topics):
-        self.topics = topics
-        self.node = rclpy.create_node("robot", namespace=namespace)
-        self.received = defaultdict(list)
-        self.sensors = {
-            name: self.node.create_publisher(kind, name, qos_profile_sensor_data)
-            for name, kind in INPUTS.items()
-        }
-        self.taps = [
-            self.node.create_subscription(kind, f"dense_tta/{name}", self.received[name].append, 5)
-            for name, kind in topics.items()
-        ]
-
-    def until(self, condition, meanwhile=lambda: None):
-        deadline, due = time.monotonic() + PATIENCE_S, 0
-        while not condition():
-            assert time.monotonic() < deadline
-            if time.monotonic() > due:
-                meanwhile()
-                due = time.monotonic() + 0.3
-            rclpy.spin_once(self.node, timeout_sec=0.02)
-
-    def send(self, frame, **damage):
-        head = build.header(frame.stamp_ns, frame.frame_id)
-        messages = {
-            "camera_info": build.camera_info_message(frame.intrinsics, frame.image.shape, head),
-            "sparse_depth": build.image_message(frame.sparse_depth_m, head),
-            "image": replace(build.image_message(frame.image, head), **damage),
-        }
-        for name, message in messages.items():
-            self.sensors[name].publish(build.serialize(message))
-
-    def ask(self, frame):
-        """Send a frame until every output has answered it."""
-
-        def answers():
-            found = {
-                name: [m for m in each if build.stamp_ns(m) == frame.stamp_ns]
-                for name, each in self.received.items()
-            }
-            return {name: each[0] for name, each in found.items() if each}
-
-        self.until(lambda: len(answers()) == len(self.topics), lambda: self.send(frame))
-        return answers()
-
-
-@pytest.fixture
-def start(tmp_path, request):
-    """Start adapt_node beside a robot, in a namespace of their own."""
-    with ExitStack() as stack:
-
-        def start(tasks="completion", **arguments):
-            namespace, log = request.node.originalname, tmp_path / "log"
-            common = {"sparse_depth": "sparse_depth", "namespace": namespace, "tasks": tasks}
-            graph, output = stack.enter_context(LocalGraph()), stack.enter_context(log.open("wb"))
-            *_, process = [graph.start(spec, output) for spec in adapt_plan(common | arguments)]
-            robot = Robot(namespace, DEPTH_OUTPUTS | (LABEL_OUTPUTS if "segm" in tasks else {}))
-            stack.callback(robot.node.destroy_node)
-            return robot, process, log
-
-        yield start
-
-
-def floats(message):
-    return np.frombuffer(message.data, "<f4").reshape(message.height, message.width)
-
-
-def test_outputs_are_the_engines_with_the_inputs_header_and_size(start, drive, tmp_path):
-    (tmp_path / "p.yaml").write_text("/**: {ros__parameters: {precision: fp32}}")
-    robot, _, _ = start(method="frozen", params_file=str(tmp_path / "p.yaml"))
+def test_outputs_are_the_engines_with_the_inputs_header_and_size(start, drive):
+    robot, _, _ = start(method="frozen", parameters={"precision": "fp32"})
     small = drive[0].frame
     sparse_m = np.zeros((896, 2304), np.float32)
     sparse_m[::4, ::4] = small.sparse_depth_m
@@ -148,11 +49,12 @@ def test_outputs_are_the_engines_with_the_inputs_header_and_size(start, drive, t
         "32FC1",
         "rgb8",
     ]
-    depth_m = floats(answers["depth/image"])
+    depth_m = pixels(answers["depth/image"])
     np.testing.assert_allclose(depth_m, expected.masked(expected.depth_m), rtol=1e-3)
     np.testing.assert_allclose(
-        floats(answers["depth/uncertainty"]), expected.masked(expected.uncertainty_m), rtol=1e-3
+        pixels(answers["depth/uncertainty"]), expected.masked(expected.uncertainty_m), rtol=1e-3
     )
+    assert pixels(answers["depth/color"]).any(2).tolist() == (depth_m > 0).tolist()
     np.testing.assert_array_equal(answers["depth/camera_info"].k, frame.intrinsics.ravel())
 
     cloud = answers["depth/points"]
@@ -162,9 +64,9 @@ def test_outputs_are_the_engines_with_the_inputs_header_and_size(start, drive, t
         ("z", 8, 7),
         ("rgb", 12, 7),
     ]
-    pixels = np.frombuffer(cloud.data, "<f4").reshape(-1, 4)[:, :3] @ frame.intrinsics.T
+    places = np.frombuffer(cloud.data, "<f4").reshape(-1, 4)[:, :3] @ frame.intrinsics.T
     np.testing.assert_allclose(
-        (pixels / pixels[:, 2:])[:, 1::-1], np.argwhere(depth_m > 0), atol=0.01
+        (places / places[:, 2:])[:, 1::-1], np.argwhere(depth_m > 0), atol=0.01
     )
     colours = np.frombuffer(cloud.data, np.uint8).reshape(-1, 16)[:, 14:11:-1]
     np.testing.assert_array_equal(colours, frame.image[depth_m > 0])
@@ -176,12 +78,12 @@ def test_depth_and_segmentation_answer_a_camera_alone(start, drive):
     answers = robot.ask(sample.frame)
     labels, doubt, colour = (answers[name] for name in LABEL_OUTPUTS)
     assert (labels.encoding, doubt.encoding, colour.encoding) == ("mono8", "32FC1", "rgb8")
-    ids = np.reshape(labels.data, sample.labels.shape)
+    ids = pixels(labels)
     right = ids == sample.labels
     assert right.mean() > 0.85
-    assert floats(doubt)[~right].mean() > 2 * floats(doubt)[right].mean()
-    assert (np.reshape(colour.data, (*ids.shape, 3))[ids == 0] == (128, 64, 128)).all()
-    depth_m, near = floats(answers["depth/image"]), (sample.truth_m > 0) & (sample.truth_m < 50)
+    assert pixels(doubt)[~right].mean() > 2 * pixels(doubt)[right].mean()
+    assert (pixels(colour)[ids == 0] == (128, 64, 128)).all()
+    depth_m, near = pixels(answers["depth/image"]), (sample.truth_m > 0) & (sample.truth_m < 50)
     assert np.nanmedian(depth_m[near] / sample.truth_m[near]) == pytest.approx(1, abs=0.2)
     assert np.isnan(depth_m[sample.labels == SKY]).mean() > 0.7
 
@@ -194,7 +96,7 @@ def test_lidar_teaches_the_depth_node(start, drive):
 
     def scale():
         answer = robot.ask(replace(wrong, stamp_ns=next(stamps)))["depth/image"]
-        return np.nanmedian(floats(answer)[near] / sample.truth_m[near])
+        return np.nanmedian(pixels(answer)[near] / sample.truth_m[near])
 
     robot.until(lambda: abs(scale() - 1) < 0.05)
     frozen = Engine(load_settings({"task": "depth", "method": "frozen"})).predict(wrong)
@@ -231,6 +133,7 @@ def test_bad_messages_are_dropped_with_one_error_and_a_signal_ends_it_quietly(st
 def test_an_idle_node_says_why_and_describes_its_parameters(start):
     robot, _, log = start(image="elsewhere")
     robot.until(lambda: "nothing is arriving on image" in log.read_text())
+    assert "/elsewhere has no publisher (of its type: " in log.read_text()
     client = robot.node.create_client(
         DescribeParameters, "dense_tta_completion/describe_parameters"
     )
@@ -269,6 +172,14 @@ def test_a_bad_start_is_one_line(parameters, cause):
     (line,) = result.stderr.splitlines()
     assert result.returncode == 2
     assert cause in line
+
+
+def test_a_python_without_torch_is_named_with_the_fix(tmp_path):
+    (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(name='torch')")
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', '')}"}
+    command = NodeSpec("adapt_node", "bare").command()
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert f"{sys.executable} cannot import torch: install it there" in result.stderr
 
 
 @pytest.fixture

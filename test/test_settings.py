@@ -7,7 +7,7 @@ import yaml
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.ros.plan import adapt_plan
 from dense_tta_ros.settings import load_settings
-from dense_tta_ros.settings_text import GENERATED, parameter_file
+from dense_tta_ros.settings.text import GENERATED, parameter_file
 
 
 @pytest.mark.parametrize(
@@ -24,6 +24,8 @@ from dense_tta_ros.settings_text import GENERATED, parameter_file
         ({"sensors.extrinsics": "0 0 0 0 0 0 0"}, "unit quaternion"),
         ({"sensors.extrinsics": "nan 0 0 0 0 0 1"}, "unit quaternion"),
         ({"range_input": "none"}, "needs range data"),
+        ({"capr.withheld_share": 0}, "the guard needs points"),
+        ({"state.autosave_s": 60}, "needs state.resume"),
     ],
 )
 def test_a_bad_setting_is_one_line_that_names_the_cause(overrides, cause):
@@ -96,3 +98,29 @@ def test_a_method_or_model_goes_to_the_task_that_it_is_for():
 def test_a_launch_that_cannot_work_is_refused(arguments, cause):
     with pytest.raises(InputError, match=cause):
         adapt_plan(arguments)
+
+
+def test_camera_info_is_found_beside_a_compressed_image():
+    node, _ = adapt_plan({"image": "/cam/image_raw/compressed"})
+    assert node.remappings["camera_info"] == "/cam/camera_info"
+
+
+@pytest.mark.parametrize(
+    ("section", "reaches"),
+    [
+        ("/**:", True),
+        ("/**/dense_tta_completion:", True),
+        ("/*/dense_tta_segmentation:", True),
+        ("front:\n dense_tta_completion:", True),
+        ("dense_tta_completion:", False),
+        ("/**/adapt_node:", False),
+    ],
+)
+def test_a_parameter_file_for_none_of_the_nodes_is_refused(tmp_path, section, reaches):
+    (tmp_path / "p.yaml").write_text(f"{section}\n  ros__parameters: {{seed: 1}}")
+    arguments = {"params_file": str(tmp_path / "p.yaml"), "namespace": "front"}
+    if reaches:
+        assert adapt_plan(arguments)[0].parameter_files
+    else:
+        with pytest.raises(InputError, match="none for /front/dense_tta_completion"):
+            adapt_plan(arguments)

@@ -14,11 +14,13 @@ from dense_tta_ros.frame import Frame
 from dense_tta_ros.labels import SKY
 from dense_tta_ros.methods import dropout, ensemble
 from dense_tta_ros.methods.haze import HazeStatistics
-from dense_tta_ros.methods.inputs import image_tensor
+from dense_tta_ros.methods.inputs import unit_image
 from dense_tta_ros.methods.prompt import SparsePrompt, place
 from dense_tta_ros.methods.statistics import DECAY, BlendedStatistics
 from dense_tta_ros.sensors.projection import pinhole
 from dense_tta_ros.settings import load_settings
+
+CPU, NO_POINTS = torch.device("cpu"), np.zeros((1, 1))
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +47,7 @@ def svdp(segformer):
             "model": str(segformer[1]),
             "input_size": "144x80",
             "seed": seed,
+            "guard.enabled": False,
         }
         own = {f"svdp.{key}": value for key, value in overrides.items()}
         return Engine(
@@ -71,14 +74,22 @@ def test_the_paper_preset_follows_a_plain_transcription(segformer, svdp, frames,
     monkeypatch.setattr(ensemble, "WINDOW_STRIDE_PX", 115)
     generators = [torch.Generator().manual_seed(seed) for seed in (0, 1)]
     start = torch.randn(2073, 3, generator=generators[0])
-    plain = Transcription(segformer[0], (80, 144), start, generators, window=154, stride=115)
     engine = svdp("svdp-paper")
+    learner = engine.guard._learner
+
+    def restore_draws():
+        draws = torch.rand(len(learner.flat.values), generator=generators[1])
+        return learner.flat.split(draws).values()
+
+    plain = Transcription(
+        segformer[0], (80, 144), start, generators[0], restore_draws, window=154, stride=115
+    )
     for frame in frames[:4]:
         (answer,) = run(engine, [frame])
         assert (answer.labels == plain.step(frame.image)).mean() > 0.999
         assert 0.05 < plain.confident_share < 0.95
 
-    student, teacher = engine._learner._student, dict(engine._offered)
+    student, teacher = learner._student, learner.flat.split(engine.memory[0].served)
     source, rows = flat(plain.source.parameters()), len(plain.teacher_prompt)
     for ours, theirs, before in (
         (student.prompt.table[:rows], plain.student_prompt, start[:rows]),
@@ -162,9 +173,9 @@ def test_both_kinds_of_draw_have_dropouts_variance(per_pixel):
 def test_statistics_blend_the_source_with_the_stream_once_a_frame():
     norm = torch.nn.BatchNorm2d(1).eval()
     model = torch.nn.Sequential(norm)
-    statistics = BlendedStatistics(model, 0.2)
+    statistics = BlendedStatistics(model, 0.2, CPU)
     for level in (5.0, 10.0, torch.nan):
-        statistics.next_frame()
+        statistics.next_frame(afresh=torch.tensor(level == 5))
         model(torch.tensor([level - 3, level + 3]).view(1, 1, 1, 2))
         model(torch.full((1, 1, 1, 2), 99.0))
     assert norm.running_mean.item() == pytest.approx(0.2 * (DECAY * 5 + (1 - DECAY) * 10))
@@ -173,16 +184,16 @@ def test_statistics_blend_the_source_with_the_stream_once_a_frame():
 
 def test_a_layer_that_has_hardly_shifted_keeps_the_sources_statistics():
     model = torch.nn.Sequential(torch.nn.BatchNorm2d(1)).eval()
-    statistics = BlendedStatistics(model, 0.2)
-    statistics.next_frame()
+    statistics = BlendedStatistics(model, 0.2, CPU)
+    statistics.next_frame(afresh=torch.tensor(True))
     model(torch.tensor([-0.9, 1.1]).view(1, 1, 1, 2))
     assert statistics.shift().item() == pytest.approx(0.1**2, rel=0.01)
     assert model[0].running_mean == 0
 
 
 def test_haze_is_cleared_and_the_next_clear_or_dark_frame_is_left_alone(drive):
-    clear, dark = (image_tensor(drive[index].frame.image, "cpu") for index in (0, 4))
-    veiled, haze = 0.2 * clear + 0.6, HazeStatistics()
+    clear, dark = (unit_image(torch.tensor(drive[index].frame.image)) for index in (0, 4))
+    veiled, haze = 0.2 * clear + 0.6, HazeStatistics(CPU)
     assert haze.observe(veiled)
     assert (haze.clear(veiled) - clear).abs().mean() < 0.5 * (veiled - clear).abs().mean()
     assert not haze.observe(veiled)
@@ -196,29 +207,28 @@ def test_self_training_rests_near_the_source_and_hands_the_sources_weights_back(
     engine = svdp()
     lesson = engine.predict(frames[0]).evidence
     shifts = (0.01, 0.5, 0.5, 0.01, 0.01)
-    handed = [
-        engine._learner.learn(frames[0], lesson._replace(shift=torch.tensor(x))) for x in shifts
+    learner = engine.guard._learner
+    handed = [learner.learn(frames[0], lesson._replace(shift=x), NO_POINTS) for x in shifts]
+    assert [step.taken for step in handed] == [False, True, True, False, False]
+    assert [torch.equal(x.weights, engine.guard.source) for x in handed] == [
+        not x.taken for x in handed
     ]
-    assert [weights is not None for weights in handed] == [False, True, True, True, False]
-    name = "model.network.model.decode_head.classifier.weight"
-    assert not torch.equal(handed[2][name], handed[3][name])
-    assert not handed[3]["prompt.table"].any()
-    assert torch.equal(handed[3][name], engine._predictor._state[name])
 
 
 def test_the_live_form_learns_its_prompt(svdp, frames):
     engine = svdp(min_shift=0)
     run(engine, frames[:2])
-    assert engine._offered["prompt.table"].any(1).sum() == int(144 * 80 * 1e-3)
+    assert engine._predictor.flat.split(engine.memory[0].served)["prompt.table"].any(
+        1
+    ).sum() == int(144 * 80 * 1e-3)
 
 
 def test_a_step_that_is_not_finite_is_not_taken(svdp, frames):
     engine = svdp(min_shift=0)
     lesson = engine.predict(frames[0]).evidence
-    assert (
-        engine._learner.learn(frames[0], lesson._replace(values=lesson.values * torch.nan)) is None
-    )
-    assert flat(engine._learner.learn(frames[0], lesson).values()).isfinite().all()
+    learn = engine.guard._learner.learn
+    assert not learn(frames[0], lesson._replace(values=lesson.values * torch.nan), NO_POINTS).taken
+    assert learn(frames[0], lesson, NO_POINTS).weights.isfinite().all()
 
 
 def abs_rel(answer, sample):
@@ -242,7 +252,11 @@ def test_lidar_teaches_depth_but_never_enters_its_answer(drive):
 
 
 def test_self_training_on_one_snowy_frame_does_not_carry_the_metres_away(drive):
-    engine = Engine(load_settings({"task": "depth", "input_size": "288x112", "svdp.min_shift": 0}))
+    engine = Engine(
+        load_settings(
+            {"task": "depth", "input_size": "288x112", "svdp.min_shift": 0, "guard.enabled": False}
+        )
+    )
     answers = run(engine, [replace(drive[8].frame, sparse_depth_m=0 * drive[8].truth_m)] * 80)
     halfway, last = (np.log(np.median(answers[i].depth_m / answers[0].depth_m)) for i in (40, -1))
     assert 0 < abs(last) < 0.25

@@ -5,6 +5,7 @@ import torch
 from dense_tta_ros.benchmark.runner import benchmark
 from dense_tta_ros.cli.main import main
 from dense_tta_ros.data.readers import open_labelled, read_samples
+from dense_tta_ros.data.sequence import Sequence
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.frame import Frame, Sample
 from dense_tta_ros.methods.losses import supervised_loss
@@ -16,6 +17,8 @@ from dense_tta_ros.settings import load_settings
 from dense_tta_ros.training import heads
 from dense_tta_ros.training.batches import TrainingSet
 from dense_tta_ros.training.views import Example, ViewSet
+
+CPU = torch.device("cpu")
 
 
 def test_train_then_prepare_give_a_better_model_that_capr_adapts(
@@ -32,9 +35,9 @@ def test_train_then_prepare_give_a_better_model_that_capr_adapts(
     assert main(["prepare", *common, "5", "--model", trained, "--out", prepared]) == 0
 
     torch.manual_seed(0)
-    batch = TrainingSet(drive, []).batch(24, np.random.default_rng(1), torch.device("cpu"))
+    batch = next(TrainingSet(drive, []).batches(PlaneNet(), 24, np.random.default_rng(1), CPU))
     before, after = (
-        supervised_loss(model.eval()(batch.image, batch.sparse_depth_m), batch.target_m).mean()
+        supervised_loss(model.eval()(batch.image, *batch.points), batch.target_m).mean()
         for model in (PlaneNet(), load_checkpoint(prepared).model)
     )
     assert after < 0.9 * before
@@ -44,16 +47,16 @@ def test_train_then_prepare_give_a_better_model_that_capr_adapts(
 
 @pytest.mark.parametrize(("task", "key"), [("segmentation", "miou"), ("depth", "delta1")])
 def test_a_head_trained_from_scratch_learns_its_frames(drive_bag, tmp_path, monkeypatch, task, key):
-    monkeypatch.setattr(heads, "BATCH_SIZE", 2)
-    monkeypatch.setattr(heads, "STEPS_PER_VIEW", 100)
+    monkeypatch.setattr(heads, "CROPS_PER_VIEW", 200)
+    monkeypatch.setattr(heads, "FIRST_VIEWS", 8)
     scores = []
     for steps in ("1", "60"):
         out = str(tmp_path / f"{steps}.safetensors")
         options = ["--task", task, "--labels", "trainids", "--scenes", "1", "--steps", steps]
-        assert main(["train", str(drive_bag), *options, "--out", out]) == 0
+        assert main(["train", str(drive_bag), *options, "--batch", "2", "--out", out]) == 0
         source = open_labelled(drive_bag, {}, "trainids").first(1)
         settings = load_settings({"task": task, "model": out, "method": "frozen"})
-        scores.append(benchmark(source, [settings], (1, 80))["runs"][0]["mean"][key])
+        scores.append(benchmark(Sequence.of(source), [settings], (1, 80))["runs"][0]["mean"][key])
     assert scores[1] > 2 * scores[0]
 
 
@@ -62,7 +65,7 @@ def test_a_views_depth_is_what_the_heads_own_camera_would_see():
     image, depth_m = np.zeros((*shape, 3), np.uint8), np.full(shape, 10, np.float32)
     image[:, 240:260] = 255  # 0.5 m wide
     frame = Frame(image, depth_m, pinhole(400, shape))
-    views = ViewSet.build("depth", [Example(Sample(frame, depth_m))], 0, rng)
+    views = ViewSet.build("depth", [Example(Sample(frame, depth_m))], 0, rng, CPU)
     for view in (views.draw(rng) for _ in range(5)):
         row = view.image[50].mean(1)
         width_px = (row > row.max() / 2).sum()

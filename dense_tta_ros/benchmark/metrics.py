@@ -1,5 +1,6 @@
 """Depth errors and label confusions of one frame, and their summary over a run."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +9,9 @@ import numpy as np
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.labels import VOID, LabelScheme
+
+SURE_SHARE = 0.9
+UNCERTAINTY_STEPS = (0.02, 0.1, 0.3, 0.5)
 
 
 def check_depth_range(low_m: float, high_m: float) -> tuple[float, float]:
@@ -40,6 +44,8 @@ def depth_errors(
     }
     if not np.isnan(bound_m).all():
         errors["coverage_90"] = (error_m <= bound_m).mean()
+        sure = np.argsort(bound_m, kind="stable")[: math.ceil(SURE_SHARE * len(bound_m))]
+        errors["rmse_sure_mm"] = 1000 * np.sqrt((error_m[sure] ** 2).mean())
     return {name: float(value) for name, value in errors.items()}
 
 
@@ -50,6 +56,17 @@ def confusion(labels: np.ndarray, truth: np.ndarray, scheme: LabelScheme) -> np.
     return np.bincount(pairs[true != VOID], minlength=count**2).reshape(count, count)
 
 
+def mistakes(
+    labels: np.ndarray, uncertainty: np.ndarray, truth: np.ndarray, scheme: LabelScheme
+) -> np.ndarray:
+    """Count right (column 0) and wrong labels in each band of uncertainty."""
+    true, band = scheme.indices(truth), np.zeros(labels.shape, np.uint8)
+    for step in UNCERTAINTY_STEPS:
+        band += uncertainty >= step
+    pairs = 2 * band + (true != np.array(scheme.covering, np.uint8)[labels])
+    return np.bincount(pairs[true != VOID], minlength=2 * len(UNCERTAINTY_STEPS) + 2).reshape(-1, 2)
+
+
 class Scoreboard:
     """Collects per-frame figures by round and segment. `scheme` is that of reference labels."""
 
@@ -57,15 +74,22 @@ class Scoreboard:
         self._scheme = scheme
         self._frames: dict[tuple[int, str], list[dict[str, float]]] = defaultdict(list)
         self._confusions: dict[tuple[int, str], Any] = defaultdict(int)
+        self._mistakes = np.zeros((len(UNCERTAINTY_STEPS) + 1, 2), np.int64)
 
     def add(self, round_number: int, segment: str, figures: dict[str, float]) -> None:
         self._frames[round_number, segment].append(figures)
 
     def add_labels(
-        self, round_number: int, segment: str, labels: np.ndarray, truth: np.ndarray
+        self,
+        round_number: int,
+        segment: str,
+        labels: np.ndarray,
+        uncertainty: np.ndarray,
+        truth: np.ndarray,
     ) -> None:
         assert self._scheme
         self._confusions[round_number, segment] += confusion(labels, truth, self._scheme)
+        self._mistakes += mistakes(labels, uncertainty, truth, self._scheme)
 
     def summary(self) -> dict[str, Any]:
         """Depth figures are means over frames, and mIoU a mean over segments."""
@@ -81,7 +105,14 @@ class Scoreboard:
         ]
         mean = _means(frame for frames in self._frames.values() for frame in frames)
         mean |= _means({"miou": segment["miou"]} for segment in segments if "miou" in segment)
-        return {"mean": mean, "segments": segments}
+        bands = [
+            {"from": start, "pixels": right + wrong, "wrong": wrong / (right + wrong)}
+            for start, (right, wrong) in zip(
+                (0, *UNCERTAINTY_STEPS), self._mistakes.tolist(), strict=True
+            )
+            if right + wrong
+        ]
+        return {"mean": mean, "segments": segments} | ({"uncertainty": bands} if bands else {})
 
     def _overlaps(self, key: tuple[int, str]) -> dict[str, Any]:
         """Return IoU in percent, of the classes that the reference holds."""

@@ -9,6 +9,7 @@ COLUMNS = {
     "miou": ("mIoU %", ".1f"),
     "mae_mm": ("MAE mm", ".1f"),
     "rmse_mm": ("RMSE mm", ".1f"),
+    "rmse_sure_mm": ("of surest 90%", ".1f"),
     "abs_rel": ("AbsRel", ".4f"),
     "delta1": ("delta1", ".4f"),
     "coverage_90": ("in 90% bound", ".1%"),
@@ -52,10 +53,16 @@ def report_page(results: dict[str, Any]) -> str:
     low_m, high_m = results["depth_range_m"]
     weather = ", ".join(results["simulated_weather"])
     software = ", ".join(f"{name} {version}" for name, version in results["software"].items())
+    ranged = any("depth_range" in each for each in results["conditions"])
+    unless = ", or in a segment's own range" * ranged
     title = html.escape(f"{results['task'].capitalize()} on {results['source']}")
     method = html.escape(
         f"Each frame is scored before it is learnt from, against {results['reference']}"
-        + (". " if results["task"] == "segmentation" else f" from {low_m:g} to {high_m:g} m. ")
+        + (
+            ". "
+            if results["task"] == "segmentation"
+            else f" from {low_m:g} to {high_m:g} m{unless}. "
+        )
         + (f"The weather is simulated: {weather}. " if weather else "")
         + f"{results['hardware']}; {software}."
     )

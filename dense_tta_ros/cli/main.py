@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -40,6 +41,13 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _inputs(text: str) -> list[tuple[int, ...]]:
+    found = [re.fullmatch(r"([1-9]\d+)x([1-9]\d+):(\d+)", name) for name in _names(text)]
+    if not found or not all(found):
+        raise argparse.ArgumentTypeError(f"expected WIDTHxHEIGHT:POINTS,..., not {text!r}")
+    return [tuple(map(int, each.groups())) for each in found if each]
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "dense-tta", description="Depth and segmentation that adapt online."
@@ -69,7 +77,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     bench = command("bench", "score methods on a recording, in lockstep")
-    bench.add_argument("source", type=Path, help=SOURCE_HELP)
+    bench.add_argument("source", type=Path, help=f"a sequence file, {SOURCE_HELP}")
     bench.add_argument(
         "--method",
         type=_names,
@@ -80,9 +88,7 @@ def build_parser() -> argparse.ArgumentParser:
     bench.add_argument(
         "--out", type=Path, required=True, help="folder for results.json and report.html"
     )
-    bench.add_argument(
-        "--rounds", type=_positive, default=1, help="passes, with no reset between them"
-    )
+    bench.add_argument("--rounds", type=_positive, help="passes, with no reset between them")
     bench.add_argument(
         "--weather", type=_names, default=[], metavar="A,B", help="of clear, fog, night, rain, snow"
     )
@@ -94,6 +100,19 @@ def build_parser() -> argparse.ArgumentParser:
     convert.add_argument("source", type=Path, help=SOURCE_HELP)
     convert.add_argument("--out", type=Path, required=True, help="the new bag's folder")
 
+    speed = command("speed", "time the engine on seeded models and frames, with no data or network")
+    speed.add_argument(
+        "--models", type=_names, default="completion,depth,segmentation", metavar="A,B",
+        help="default: %(default)s; also segformer-b0, segformer-b5",
+    )  # fmt: skip
+    speed.add_argument(
+        "--inputs", type=_inputs, default="640x480:500,1242x375:20000,1920x1080:500000",
+        metavar="WxH:POINTS,...", help="default: %(default)s",
+    )  # fmt: skip
+    speed.add_argument("--seconds", type=float, default=1, help="to time each phase for")
+    speed.add_argument("--together", action="store_true", help="run the models at the same time")
+    speed.add_argument("--out", type=Path, help="a JSON file for the figures")
+
     train = command("train", "train a model, or a head, on recordings and simulated scenes")
     prepare = command("prepare", "fit CAPR's proxy and gate to a trained model")
     for each in (train, prepare):
@@ -101,6 +120,7 @@ def build_parser() -> argparse.ArgumentParser:
         each.add_argument("--out", type=Path, required=True, help="the new .safetensors file")
         each.add_argument("--steps", type=_positive, help="default: as for the packaged model")
         each.add_argument("--scenes", type=_count, help="simulated scenes (default: likewise)")
+    train.add_argument("--batch", type=_positive, help="crops a step (default: 6, on a GPU 32)")
     train.add_argument(
         "--labels",
         type=lambda text: text.split(","),
@@ -127,11 +147,11 @@ def build_parser() -> argparse.ArgumentParser:
             help="metres that are scored (default: %(default)s)",
         )  # fmt: skip
     repeatable: dict[str, Any] = {"type": _assignment, "action": "append", "default": []}
-    for each in (demo, bench, train, prepare):
+    for each in (demo, bench, speed, train, prepare):
         each.add_argument(
             "--set", metavar="KEY=VALUE", help="a setting, see docs/settings.md", **repeatable
         )
-    for each in commands.choices.values():
+    for each in (demo, bench, convert, train, prepare):
         each.add_argument(
             "--topic", metavar="INPUT=NAME", help="which of a bag's topics to use", **repeatable
         )

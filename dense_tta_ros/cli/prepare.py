@@ -22,6 +22,6 @@ def run(options: Namespace) -> None:
     model = load_checkpoint(options.model).model
     steps, scenes = workload(options, STEPS, SCENES)
     real = [example.sample for example in read_examples(options, settings, [""])]
-    proxy = prepare(model, TrainingSet.build(real, scenes, rng), steps, rng, device)
+    proxy = prepare(model, TrainingSet.build(real, scenes, rng, device), steps, rng, device)
     save_checkpoint(Checkpoint(model, proxy), options.out)
     print(f"Wrote {options.out}")

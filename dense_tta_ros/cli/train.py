@@ -20,6 +20,7 @@ from dense_tta_ros.training.source import train
 from dense_tta_ros.training.views import Example, ViewSet
 
 MAX_REAL_FRAMES = 2000  # they are held in memory
+BATCH_SIZES = {"cpu": 6, "cuda": 32}
 STEPS_AND_SCENES = {"completion": (16_000, 1200), "depth": (3300, 300), "segmentation": (4500, 120)}
 
 
@@ -29,13 +30,16 @@ def run(options: Namespace) -> None:
     device, rng = choose_device(settings.device), np.random.default_rng(settings.seed)
     torch.manual_seed(settings.seed)
     steps, scenes = workload(options, *STEPS_AND_SCENES[task])
+    batch = options.batch or BATCH_SIZES[device.type]
     start = "" if options.model == "packaged" else options.model
 
     if task == "completion":
         model = load_checkpoint(start).model if options.model else PlaneNet()
         real = [example.sample for example in read_examples(options, settings, [""])]
-        data = TrainingSet.build(real, scenes, rng)
-        train(model, data, steps, rng, device, lambda: save_checkpoint(Checkpoint(model), out))
+        data = TrainingSet.build(real, scenes, rng, device)
+        train(
+            model, data, steps, batch, rng, device, lambda: save_checkpoint(Checkpoint(model), out)
+        )
         print(f"Wrote {out}. CAPR can adapt it once `dense-tta prepare` has run on it.")
         return
 
@@ -43,13 +47,13 @@ def run(options: Namespace) -> None:
     network = DinoNetwork(task, load_backbone())
     if options.model:
         restore(network.head, read_model_file(task, start).model)
-    views = ViewSet.build(task, examples, scenes, rng)
+    views = ViewSet.build(task, examples, scenes, rng, device)
     bf16 = has_fast_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
 
     def save() -> None:
         write_model_file(task, ModelFile(network.head.state_dict(), {}), out)
 
-    train_head(task, network, views, steps, rng, device, bf16, save)
+    train_head(task, network, views, steps, batch, rng, device, bf16, save)
     print(f"Wrote {out}")
 
 

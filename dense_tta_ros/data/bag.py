@@ -1,4 +1,4 @@
-"""Reading and writing rosbag2."""
+"""Reading rosbag2 and ROS 1 bags, and writing rosbag2."""
 
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -22,9 +22,16 @@ from rosbags.rosbag2 import Writer
 
 from dense_tta_ros.data.source import RangeInput, Source
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.sensors.camera import is_rectified
-from dense_tta_ros.sensors.images import METRES_PER_UNIT
-from dense_tta_ros.sensors.messages import TOPICS, TYPESTORE, Message, serialize
+from dense_tta_ros.sensors.images import METRES_PER_UNIT, unpack
+from dense_tta_ros.sensors.messages import (
+    IMAGE_TOPICS,
+    TOPICS,
+    TYPESTORE,
+    Message,
+    serialize,
+    types_of,
+)
+from dense_tta_ros.sensors.topics import base_topic, camera_info_beside, is_rectified
 
 # SQLite at version 8 is the newest form that Humble plays: it cannot parse version 9's QoS.
 BAG_VERSION = 8
@@ -37,7 +44,7 @@ LATCHED = Qos(
 
 
 def is_bag(path: Path) -> bool:
-    return (path / "metadata.yaml").is_file() or path.suffix in (".mcap", ".db3")
+    return (path / "metadata.yaml").is_file() or path.suffix in (".mcap", ".db3", ".bag")
 
 
 def write_bag(messages: Iterable[Message], path: Path) -> None:
@@ -53,7 +60,10 @@ def write_bag(messages: Iterable[Message], path: Path) -> None:
                 if topic not in connections:
                     qos = [LATCHED] if topic == "tf_static" else []
                     connections[topic] = writer.add_connection(
-                        f"/{topic}", TOPICS[topic], typestore=TYPESTORE, offered_qos_profiles=qos
+                        f"/{topic}",
+                        content.__msgtype__,
+                        typestore=TYPESTORE,
+                        offered_qos_profiles=qos,
                     )
                 writer.write(connections[topic], time_ns, serialize(content))
         draft.rename(path)
@@ -73,6 +83,8 @@ def open_bag(path: Path, chosen: Mapping[str, str]) -> Source:
             for connection, time_ns, raw in reader.messages(wanted):
                 topic = topics[connection.topic]
                 content: Any = reader.deserialize(raw, connection.msgtype)
+                if hasattr(content, "K"):  # as ROS 1 spells it
+                    vars(content).update({x: getattr(content, x.upper()) for x in "dkrp"})
                 if topic == "camera_info" and is_rectified(names["image"]):
                     # The name that said so is about to be lost.
                     content.d = np.zeros_like(content.d)
@@ -105,7 +117,7 @@ def _find_topics(reader: AnyReader, chosen: Mapping[str, str]) -> dict[str, str]
     names = {topic: f"/{topic}" for topic in TOPICS if f"/{topic}" in held}
     names |= {topic: "/" + name.lstrip("/") for topic, name in chosen.items()}
     for topic, name in names.items():
-        if topic not in TOPICS or name not in held or held[name].msgtype != TOPICS[topic]:
+        if topic not in TOPICS or name not in held or held[name].msgtype not in types_of(topic):
             raise InputError(f"{name} cannot serve as {topic!r}; the bag holds {listing}")
 
     for topic in ("image", "camera_info", "points", "sparse_depth"):
@@ -114,10 +126,11 @@ def _find_topics(reader: AnyReader, chosen: Mapping[str, str]) -> dict[str, str]
         fitting = [
             name
             for name, info in held.items()
-            if name not in names.values() and _fits(reader, info, topic)
+            if name not in names.values() and _fits(reader, name, info, topic)
+            if name == base_topic(name) or base_topic(name) not in held
         ]
         if topic == "camera_info":
-            beside_image = names["image"].rpartition("/")[0] + "/camera_info"
+            beside_image = camera_info_beside(names["image"])
             fitting = [beside_image] if beside_image in fitting else fitting
         if len(fitting) > 1:
             raise InputError(f"choose one of {', '.join(fitting)} with --topic {topic}=NAME")
@@ -132,11 +145,15 @@ def _find_topics(reader: AnyReader, chosen: Mapping[str, str]) -> dict[str, str]
     return names
 
 
-def _fits(reader: AnyReader, info: TopicInfo, topic: str) -> bool:
-    if info.msgtype != TOPICS[topic]:
+def _fits(reader: AnyReader, name: str, info: TopicInfo, topic: str) -> bool:
+    if info.msgtype not in types_of(topic):
         return False
-    if topic not in ("image", "sparse_depth"):
+    if topic not in IMAGE_TOPICS:
         return True
     connection, _, raw = next(reader.messages(info.connections))
-    first: Any = reader.deserialize(raw, connection.msgtype)
-    return (first.encoding in METRES_PER_UNIT) == (topic == "sparse_depth")
+    try:
+        _, encoding = unpack(reader.deserialize(raw, connection.msgtype))
+    except InputError:  # the name must do, and reading the topic will name the cause
+        encoding = "mono16"
+    holds_depth = "depth" in name.lower() if encoding == "mono16" else encoding in METRES_PER_UNIT
+    return holds_depth == (topic == "sparse_depth")

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from dense_tta_ros.errors import InputError
+from dense_tta_ros.sensors.compressed import opened_picture
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
 UNITS_PER_METRE = 256
@@ -33,11 +33,8 @@ def read_depth(path: Path) -> np.ndarray:
 
 def read_labels(path: Path) -> np.ndarray:
     """Read class ids. In a PNG with a palette they are the indices, which OpenCV does not give."""
-    try:
-        with Image.open(path) as picture:
-            ids = np.array(picture)
-    except OSError:
-        raise InputError(f"{path} is not a readable image") from None
+    with opened_picture(path, str(path)) as picture:
+        ids = np.array(picture)
     if ids.dtype != np.uint8 or ids.ndim != 2:
         raise InputError(f"{path} must be an 8-bit PNG with one class id a pixel, not colours")
     return ids
@@ -65,8 +62,8 @@ def read_matrix(path: Path, key: str, columns: int) -> np.ndarray:
 
 
 def _read(path: Path, flags: int) -> np.ndarray:
-    data = np.fromfile(path, np.uint8)
-    pixels = cv2.imdecode(data, flags) if len(data) else None
+    with opened_picture(path, str(path)):
+        pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
     if pixels is None:
         raise InputError(f"{path} is not a readable image")
     return pixels

@@ -15,6 +15,7 @@ from dense_tta_ros.data.files import (
 )
 from dense_tta_ros.data.source import Source
 from dense_tta_ros.errors import InputError
+from dense_tta_ros.sensors.limits import check_cloud_size
 from dense_tta_ros.sensors.messages import (
     Message,
     camera_info_message,
@@ -95,6 +96,7 @@ def _read_stamps(path: Path, names: list[str]) -> list[int]:
 def _read_scan(path: Path, time_ns: int) -> object:
     if path.stat().st_size % 16:
         raise InputError(f"{path} is cut short: a scan is a whole number of 16-byte points")
+    check_cloud_size(path.stat().st_size // 16)
     scan = np.fromfile(path, "<f4").reshape(-1, 4)
     # Beams are stored one after another, each starting straight ahead and turning left.
     azimuth = np.arctan2(scan[:, 1], scan[:, 0]) % (2 * np.pi)

@@ -1,6 +1,7 @@
 """From a path to a source, and from a source to frames."""
 
 import itertools
+import logging
 from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -29,7 +30,7 @@ REFERENCES: dict[str, tuple[str, Any]] = {
     "labels": ("labels", decode_labels),
 }
 EXPECTED = (
-    "a rosbag2, a KITTI raw drive (image_02/, velodyne_points/), a DrivingStereo folder "
+    "a bag, a KITTI raw drive (image_02/, velodyne_points/), a DrivingStereo folder "
     "(left-image-half-size/) or a plain folder (image/, with sparse_depth/, labels/ or K.txt)"
 )
 DATA_SETS = {
@@ -85,22 +86,25 @@ def read_captures(
         else "segmentation"
     )
     assembler = Assembler(settings, task=task)
-    captured, error, time_ns = False, None, 0
+    captured, error, time_ns, heard = False, None, 0, set()
 
     def ready() -> Iterator[tuple[int, Capture]]:
         nonlocal captured, error
         try:
             while capture := assembler.take():
+                if not captured and (problem := capture.view_problem(capture.decode())):
+                    logging.getLogger(__name__).warning("%s: %s", source.name, problem)
                 captured = True
                 yield time_ns, capture
-        except InputError as problem:
+        except InputError as refusal:
             # A recording can start before its TF does. Past that point nothing is skipped.
             if captured:
                 raise
-            error = problem
+            error = refusal
 
     for message in source.messages():
         time_ns = message.time_ns
+        heard.add(message.topic)
         assembler.add(message.topic, message.content)
         if message.topic not in ("image", "camera_info", source.range_input):
             yield time_ns, message
@@ -108,9 +112,9 @@ def read_captures(
     assembler.flush()
     yield from ready()
     if not captured:
-        raise error or InputError(
-            f"{source.name} has no frames: {assembler.explain_silence(source.range_input)}"
-        )
+        missing = ", ".join(assembler.missing(heard, source.range_input))
+        why = f"it has no {missing}" if missing else assembler.explain_skew(source.range_input)
+        raise error or InputError(f"{source.name} has no frames: {why}")
 
 
 def read_samples(source: Source, settings: SensorSettings) -> Iterator[Sample]:

@@ -1,6 +1,7 @@
 """Simulated weather on images and LiDAR. Fixed, so that scores compare across releases."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
@@ -140,9 +141,23 @@ def weather_ranges(name: str, range_m: np.ndarray, rng: np.random.Generator) -> 
     survival = (1 - weather.lost) * np.exp(-2 * weather.extinction_per_m * range_m)
     kept, false, where = rng.random((3, len(range_m)))
     result_m = np.where(kept < survival, range_m + rng.normal(0, weather.noise_m, len(range_m)), 0)
-    reach_m = np.minimum(range_m, weather.false_within_m)
-    false_m = np.minimum(range_m, NEAREST_FALSE_M + where * (reach_m - NEAREST_FALSE_M))
+    false_m = _false_ranges(range_m, weather.false_within_m, where)
     return np.where(false < weather.false, false_m, result_m).clip(0).astype(np.float32)
+
+
+def _false_ranges(range_m: np.ndarray, within_m: float, where: np.ndarray) -> np.ndarray:
+    """Return a place on each ray before its true return. `where` is uniform in 0-1."""
+    reach_m = np.minimum(range_m, within_m)
+    return np.minimum(range_m, NEAREST_FALSE_M + where * (reach_m - NEAREST_FALSE_M))
+
+
+def sprayed_frame(frame: Frame, share: float, rng: np.random.Generator) -> Frame:
+    """Make a share of the returns false, as snow's are."""
+    sparse_m, pixels = frame.sparse_depth_m.copy(), measured_pixels(frame.sparse_depth_m)
+    false, where = rng.random((2, len(pixels[0])))
+    false_m = _false_ranges(sparse_m[pixels], WEATHERS["snow"].false_within_m, where)
+    sparse_m[pixels] = np.where(false < share, false_m, sparse_m[pixels])
+    return replace(frame, sparse_depth_m=sparse_m)
 
 
 def weather_frame(name: str, frame: Frame, rng: np.random.Generator) -> Frame:

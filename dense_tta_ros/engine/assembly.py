@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import torch
 
-from dense_tta_ros.engine.hardware import probe_frame, use_bf16
+from dense_tta_ros.engine.hardware import choose_precision, probe_frame
+from dense_tta_ros.engine.state import fingerprint
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.methods.adapters import DualAdapted
 from dense_tta_ros.methods.camera_frozen import CameraPredictor
@@ -13,41 +14,50 @@ from dense_tta_ros.methods.contract import Learner, Predictor
 from dense_tta_ros.methods.frozen import ModelPredictor
 from dense_tta_ros.methods.interpolate import Interpolator
 from dense_tta_ros.methods.svdp import build_svdp
+from dense_tta_ros.models.camera_model import CameraModel
 from dense_tta_ros.models.checkpoint import load_checkpoint
 from dense_tta_ros.models.loading import load_camera_model
 from dense_tta_ros.settings import Settings
 
 
 class Parts(NamedTuple):
+    """`model` is the fingerprint of the weights that a learner starts from."""
+
     predictor: Predictor
     learner: Learner | None
-    bf16: bool
+    precision: torch.dtype
+    model: str = ""
 
 
-def assemble(settings: Settings, device: torch.device) -> Parts:
+def assemble(settings: Settings, device: torch.device, model: CameraModel | None) -> Parts:
     if settings.method == "interpolate":
-        return Parts(Interpolator(), None, False)
-    return (_completion if settings.task == "completion" else _camera)(settings, device)
+        return Parts(Interpolator(), None, torch.float32)
+    if settings.task == "completion":
+        return _completion(settings, device)
+    return _camera(settings, device, model or load_camera_model(settings))
 
 
 def _completion(settings: Settings, device: torch.device) -> Parts:
     checkpoint = load_checkpoint(settings.model)
-    bf16 = use_bf16(settings, device, lambda bf16: ModelPredictor(checkpoint.model, device, bf16))
+    model = checkpoint.model
+    precision = choose_precision(settings, device, lambda x: ModelPredictor(model, device, x))
     if settings.method == "frozen":
-        return Parts(ModelPredictor(checkpoint.model, device, bf16), None, bf16)
-    learner = Capr(checkpoint, settings.capr, device, settings.seed)
-    return Parts(ModelPredictor(DualAdapted(checkpoint.model), device, bf16), learner, bf16)
+        return Parts(ModelPredictor(model, device, precision), None, precision)
+    predictor = ModelPredictor(DualAdapted(checkpoint), device, precision)
+    learner = Capr(checkpoint, settings, device)
+    return Parts(predictor, learner, precision, fingerprint(model.state_dict().values()))
 
 
-def _camera(settings: Settings, device: torch.device) -> Parts:
-    model = load_camera_model(settings)
+def _camera(settings: Settings, device: torch.device, model: CameraModel) -> Parts:
     probe = model.shrunk()
+    name = "" if settings.method == "frozen" else fingerprint(model.state_dict().values())
     try:
-        CameraPredictor(probe, device, False).predict(probe_frame())
+        CameraPredictor(probe, device, torch.float32).predict(probe_frame())
     except (RuntimeError, TypeError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"model {settings.model} fails on a test image: {reason}") from None
-    bf16 = use_bf16(settings, device, lambda bf16: CameraPredictor(probe, device, bf16))
+    precision = choose_precision(settings, device, lambda x: CameraPredictor(probe, device, x))
     if settings.method == "frozen":
-        return Parts(CameraPredictor(model, device, bf16), None, bf16)
-    return Parts(*build_svdp(model, settings.svdp, device, bf16, settings.seed), bf16)
+        model.store_fixed_weights(precision)
+        return Parts(CameraPredictor(model, device, precision), None, precision)
+    return Parts(*build_svdp(model, settings, device, precision), precision, name)

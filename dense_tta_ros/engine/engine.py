@@ -1,52 +1,131 @@
 """Predict and learn."""
 
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import cast
 
 import torch
+from torch import Tensor
 
 from dense_tta_ros.engine.assembly import assemble
-from dense_tta_ros.engine.hardware import choose_device
-from dense_tta_ros.frame import Frame, Prediction
+from dense_tta_ros.engine.calibration import bound_factor, calibrated
+from dense_tta_ros.engine.domains import Memory
+from dense_tta_ros.engine.guard import Guard
+from dense_tta_ros.engine.hardware import PRECISIONS, choose_device
+from dense_tta_ros.engine.state import StateFile
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.frame import DepthPrediction, Frame, Prediction
 from dense_tta_ros.methods.contract import AdaptivePredictor
-from dense_tta_ros.models.files import Weights
-from dense_tta_ros.settings import Settings
+from dense_tta_ros.models.camera_model import CameraModel
+from dense_tta_ros.settings import Settings, check_changes
 
 
 class Engine:
-    """Runs one method. One thread may call `predict` while another calls `learn`."""
+    """Runs one method. One thread may call `predict`, a second `learn`, and a third the rest.
 
-    def __init__(self, settings: Settings) -> None:
-        self.device = choose_device(settings.device)
-        self._predictor, self._learner, bf16 = assemble(settings, self.device)
-        self.precision = "bf16" if bf16 else "fp32"
-        self._learn_stream = torch.cuda.Stream(self.device) if self.device.type == "cuda" else None
-        self._offered: Weights | None = None
-        self._loaded: Weights | None = None
+    A `model` stands in for the one that the settings name.
 
-    @property
-    def learns(self) -> bool:
-        return self._learner is not None
+    Attributes:
+        frozen: set it to stop learning. What has been learnt goes on answering.
+        guard: None for a method that does not learn.
+        memory: what has been learnt.
+    """
+
+    def __init__(self, settings: Settings, model: CameraModel | None = None) -> None:
+        self.settings, self.device = settings, choose_device(settings.device)
+        self._predictor, learner, precision, self._model = assemble(settings, self.device, model)
+        self.precision = next(name for name, each in PRECISIONS.items() if each == precision)
+        self.guard = Guard(learner, settings) if learner else None
+        self.frozen = False
+        self.memory: Memory = []
+        self._changing = threading.Lock()
+        self._loaded: Tensor | None = None
+        self._answer_stream = self._learn_stream = None
+        if self.device.type == "cuda":
+            self._answer_stream = torch.cuda.Stream(self.device, priority=-1)
+            self._learn_stream = torch.cuda.Stream(self.device)
+            torch.cuda.current_stream(self.device).synchronize()
 
     def predict(self, frame: Frame) -> Prediction:
-        offered = self._offered
-        if offered is not None and offered is not self._loaded:
-            cast(AdaptivePredictor, self._predictor).load(offered)
-            self._loaded = offered
-        return self._predictor.predict(frame)
+        with _on(self._answer_stream):
+            weights, domain = self.guard.choose(self.memory, frame) if self.guard else (None, None)
+            prediction = self._answer(frame, weights)
+            if not (finite := self._is_finite(prediction)) and domain and self.guard:
+                prediction, domain = self._answer(frame, self.guard.source), None
+                if finite := self._is_finite(prediction):
+                    self.guard.note_rollback("an answer was not finite")
+                    self._remember([x for x in self.memory if weights not in {x.served, x.base}])
+        if not finite:
+            raise InputError("the model's answer to this frame is not finite")
+        if isinstance(prediction, DepthPrediction):
+            return calibrated(prediction, bound_factor(domain), self.settings.task)
+        return prediction
 
     def learn(self, frame: Frame, prediction: Prediction) -> bool:
-        """Learn from a frame and its answer, and say whether it got a step.
-
-        The next `predict` has the result.
-        """
-        if self._learner is None:
+        """Learn from a frame and its answer, and say whether it got a step."""
+        if self.guard is None or self.frozen:
             return False
-        if self._learn_stream is None:
-            weights = self._learner.learn(frame, prediction.evidence)
-        else:
-            with torch.cuda.stream(self._learn_stream):
-                weights = self._learner.learn(frame, prediction.evidence)
-            self._learn_stream.synchronize()
-        if weights is not None:
-            self._offered = weights
-        return weights is not None
+        before = self.memory
+        with _on(self._learn_stream):
+            after, stepped = self.guard.learn(before, frame, prediction.evidence)
+        with self._changing:
+            if self.memory is before and not self.frozen:
+                self.memory = after
+        return stepped
+
+    def reset(self) -> None:
+        """Forget all that has been learnt, the optimiser's state too."""
+        self._remember([])
+
+    def save(self, path: Path | str) -> None:
+        self._state_file(path).write(self.memory)
+
+    def restore(self, path: Path | str) -> None:
+        with _on(self._learn_stream):
+            memory = self._state_file(path).read()
+        self._remember(memory)
+
+    def change(self, settings: Settings) -> None:
+        """Take new values of the settings that may change at run time."""
+        check_changes(self.settings, settings)
+        self.settings = settings
+        if self.guard:
+            self.guard.settings = settings
+
+    def _answer(self, frame: Frame, weights: Tensor | None) -> Prediction:
+        if weights is not None and weights is not self._loaded:
+            cast(AdaptivePredictor, self._predictor).flat.values.copy_(weights)
+            self._loaded = weights
+        return self._predictor.predict(frame)
+
+    def _is_finite(self, prediction: Prediction) -> bool:
+        if not isinstance(prediction, DepthPrediction):
+            return math.isfinite(prediction.uncertainty.max())
+        bound_m = 0 if self.settings.method == "interpolate" else prediction.uncertainty_m.max()
+        return math.isfinite(prediction.depth_m.max() + bound_m)
+
+    def _remember(self, memory: Memory) -> None:
+        with self._changing:
+            self.memory = memory
+
+    def _state_file(self, path: Path | str) -> StateFile:
+        if self.guard is None:
+            raise InputError(f"the method {self.settings.method} learns nothing, so has no state")
+        flat = cast(AdaptivePredictor, self._predictor).flat
+        return StateFile(Path(path).expanduser(), self._model, flat, self.guard.source)
+
+
+@contextmanager
+def _on(stream: torch.cuda.Stream | None) -> Iterator[None]:
+    """Work on a CUDA stream, and finish, so that the other stream may use the results."""
+    if stream is None:
+        yield
+        return
+    try:
+        with torch.cuda.device(stream.device), torch.cuda.stream(stream):
+            yield
+    finally:
+        stream.synchronize()

@@ -18,6 +18,8 @@ MIN_SPEED_UP = 1.15  # clear of timing noise, so that a machine gets the same an
 # The mean change that bf16 may make: relative for depth, and in probability for segmentation.
 TOLERANCES = {"completion": 0.001, "depth": 0.02, "segmentation": 0.05}
 TIMED_RUNS = 3
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+AMPERE = 8  # the first compute capability with bf16
 SPARE_NICENESS = 12
 
 T = TypeVar("T")
@@ -43,28 +45,32 @@ def limit_cpu_use(cpu_use: str) -> None:
         os.nice(SPARE_NICENESS)
 
 
-def use_bf16(
-    settings: Settings, device: torch.device, predictor: Callable[[bool], Predictor]
-) -> bool:
-    """Follow the setting. For auto, measure whether bf16 is faster on this CPU, and as right."""
+def choose_precision(
+    settings: Settings, device: torch.device, predictor: Callable[[torch.dtype], Predictor]
+) -> torch.dtype:
+    """Follow the setting. For auto on a CPU, measure whether bf16 is faster, and as right."""
     if settings.precision != "auto":
-        return settings.precision == "bf16"
+        return PRECISIONS[settings.precision]
+    if device.type == "cuda" and settings.task == "completion":  # too small to gain
+        return torch.float32
     if not has_fast_bf16(device):
-        return False
+        return torch.float16 if device.type == "cuda" else torch.float32
+    if device.type == "cuda":
+        return torch.bfloat16
     if (key := (settings.task, settings.model)) not in _measured:
         frame = probe_frame()
         (full_s, full), (half_s, half) = (
-            _timed(partial(predictor(bf16).predict, frame)) for bf16 in (False, True)
+            _timed(partial(predictor(x).predict, frame)) for x in (torch.float32, torch.bfloat16)
         )
         agrees = _change(full, half) < TOLERANCES[settings.task]
         _measured[key] = agrees and full_s > MIN_SPEED_UP * half_s
-    return _measured[key]
+    return torch.bfloat16 if _measured[key] else torch.float32
 
 
 def has_fast_bf16(device: torch.device) -> bool:
     """Time a matrix product. A CPU with no bf16 instructions is many times slower in it."""
-    if device.type != "cpu":
-        return False
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= AMPERE
     (full_s, _), (half_s, _) = (
         _timed(partial(torch.mm, *torch.ones(2, 512, 512, dtype=dtype)))
         for dtype in (torch.float32, torch.bfloat16)

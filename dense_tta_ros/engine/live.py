@@ -11,6 +11,8 @@ from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.frame import Frame, Prediction
 
 MAX_PAUSE_S = 2.0  # in one step, so that learning goes on when answering fills all the time
+MAX_REST_S = 60.0
+DROPPED, SKIPPED = "dropped a frame", "skipped a learning step"
 
 
 class Undecoded(Protocol):
@@ -29,10 +31,12 @@ class _Mailbox(Generic[T]):
         self._item: T | None = None
         self._closed = False
 
-    def put(self, item: T) -> None:
+    def put(self, item: T) -> bool:
+        """Return whether it replaced one."""
         with self._changed:
-            self._item = item
+            replaced, self._item = self._item is not None, item
             self._changed.notify()
+            return replaced
 
     def take(self) -> T | None:
         """Wait for an item. None means that the mailbox is closed."""
@@ -58,27 +62,26 @@ class LiveEngine(Generic[C]):
     def __init__(
         self,
         engine: Engine,
-        learn_share: float,
         on_answer: Callable[[C, Frame, Prediction], None],
         on_error: Callable[[str, Exception], None],
         to_learn: Callable[[Frame], Frame | None] = lambda frame: frame,
     ) -> None:
-        self._engine, self._learn_share = engine, learn_share
+        self._engine = engine
         self._on_answer, self._on_error, self._to_learn = on_answer, on_error, to_learn
         self._captures, self._frames = _Mailbox[C](), _Mailbox[tuple[Frame, Prediction]]()
         self._stopping, self._not_answering = threading.Event(), threading.Event()
         self._not_answering.set()
         self._paused_s = 0.0
-        self.answered = self.learned = 0
+        self.answered = self.overtaken = self.learned = 0
         self._cpu_threads = torch.get_num_threads()
         self._threads = [threading.Thread(target=self._answer, name="predict")]
-        if engine.learns and learn_share:
+        if engine.guard:
             self._threads.append(threading.Thread(target=self._learn, name="learn"))
         for thread in self._threads:
             thread.start()
 
     def submit(self, capture: C) -> None:
-        self._captures.put(capture)
+        self.overtaken += self._captures.put(capture)
 
     def close(self) -> None:
         self._stopping.set()
@@ -98,13 +101,15 @@ class LiveEngine(Generic[C]):
                 self.answered += 1
                 self._frames.put((frame, prediction))
             except Exception as error:
-                self._on_error("dropped a frame", error)
+                self._on_error(DROPPED, error)
             self._not_answering.set()
 
     def _learn(self) -> None:
         _use_cpu_threads(max(1, self._cpu_threads // 2))
         while answered := self._frames.take():
             start, self._paused_s = time.monotonic(), 0.0
+            if not (share := self._engine.settings.learn_share):
+                continue
             try:
                 if not (frame := self._to_learn(answered[0])):
                     continue
@@ -113,9 +118,9 @@ class LiveEngine(Generic[C]):
                 with torch.autograd.graph.saved_tensors_hooks(self._give_way, self._give_way):
                     self.learned += self._engine.learn(frame, answered[1])
             except Exception as error:
-                self._on_error("skipped a learning step", error)
+                self._on_error(SKIPPED, error)
             worked_s = time.monotonic() - start - self._paused_s
-            self._stopping.wait(worked_s * (1 / self._learn_share - 1) - self._paused_s)
+            self._stopping.wait(min(MAX_REST_S, worked_s * (1 / share - 1) - self._paused_s))
 
     def _give_way(self, tensor: torch.Tensor) -> torch.Tensor:
         """Hold a learning step on the CPU while a frame is being answered, up to a limit.

@@ -5,6 +5,7 @@ docs/methods.md says how each point that the paper leaves open is read.
 
 import copy
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -13,23 +14,34 @@ from torch import Tensor
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.methods.adapters import DualAdapted
+from dense_tta_ros.methods.contract import Comparison, Step
+from dense_tta_ros.methods.descent import Descent
+from dense_tta_ros.methods.flat import Flat
 from dense_tta_ros.methods.gate import ChangeGate, Gate
-from dense_tta_ros.methods.inputs import depth_tensor, image_tensor, rows_in_use
+from dense_tta_ros.methods.graphs import Replayed
+from dense_tta_ros.methods.inputs import host_tensor, rows_in_use, unit_image
 from dense_tta_ros.methods.losses import (
+    completion_bound_m,
+    farthest_m,
+    relative_bound,
     resized,
     smoothness_loss,
     sparse_depth_loss,
     supervised_loss,
 )
-from dense_tta_ros.methods.proxy import CrossAttentiveProxy
-from dense_tta_ros.methods.trust import Trust
+from dense_tta_ros.methods.targets import (
+    MIN_POINTS,
+    at_targets,
+    mark_sheet,
+    read_marks,
+    target_depths,
+    target_list,
+)
 from dense_tta_ros.methods.withhold import withheld_patches
 from dense_tta_ros.models.checkpoint import Checkpoint
-from dense_tta_ros.models.files import Weights, restore
-from dense_tta_ros.sensors.see_through import remove_see_through
-from dense_tta_ros.settings import CaprSettings
+from dense_tta_ros.models.contract import Estimate
+from dense_tta_ros.settings import Settings
 
-MIN_POINTS = 30
 MAX_GRADIENT_NORM = 1.0
 # Short gaps stand for pixels near a beam, and long ones for pixels between two. A model that
 # learns from one kind alone gets worse at the other.
@@ -37,116 +49,117 @@ PATCH_SIZES = ((0.8, 3.0), (0.8, 30.0))
 
 
 class Capr:
-    def __init__(
-        self, checkpoint: Checkpoint, settings: CaprSettings, device: torch.device, seed: int
-    ) -> None:
-        if not checkpoint.proxy:
-            raise InputError(
-                "the model has no proxy, which CAPR needs: run `dense-tta prepare` on it"
-            )
-        self._settings, self._device = settings, device
-        self._rng = np.random.default_rng(seed)
-        self._student = student = DualAdapted(copy.deepcopy(checkpoint.model)).to(device).eval()
-        self._proxy = (
-            CrossAttentiveProxy(student.image_channels, student.depth_channels).to(device).eval()
-        )
-        restore(self._proxy, checkpoint.proxy)
-        self._gate = (
-            ChangeGate() if settings.gate == "error" else Gate(*self._proxy.source_losses.tolist())
-        )
+    def __init__(self, checkpoint: Checkpoint, settings: Settings, device: torch.device) -> None:
+        self._settings, self._device = settings.capr, device
+        self._rng = np.random.default_rng(settings.seed)
+        self._student = student = DualAdapted(checkpoint).to(device)
+        self.flat = Flat(dict(student.named_parameters()), device)
+        self._averaged = self.flat.values.clone()
+        self._source = copy.deepcopy(student.model) if settings.guard.enabled else None
 
+        own = settings.capr
         rates = [
-            (student.image_adapter.parameters(), settings.adapter_lr),
-            (student.depth_adapter.parameters(), settings.adapter_lr * settings.depth_adapter),
-            (self._proxy.lora_parameters(), settings.lora_lr),
-            (student.model.parameters(), settings.model_lr),
+            (student.image_adapter.parameters(), own.adapter_lr),
+            (student.depth_adapter.parameters(), own.adapter_lr * own.depth_adapter),
+            (student.proxy.lora_parameters(), own.lora_lr),
+            (student.model.parameters(), own.model_lr),
         ]
-        groups = [{"params": list(parameters), "lr": rate} for parameters, rate in rates if rate]
-        if not groups:
+        if not (groups := [group for group in rates if group[1]]):
             raise InputError("every learning rate is 0; use the method 'frozen' to learn nothing")
-        self._optimizer = torch.optim.Adam(groups, fused=True)
-        self._trained = [
-            parameter for group in self._optimizer.param_groups for parameter in group["params"]
-        ]
-        for parameter in (*student.parameters(), *self._proxy.parameters()):
-            parameter.requires_grad_(any(parameter is trained for trained in self._trained))
-        self._start = {
-            name: each.detach().clone()
-            for name, each in student.named_parameters()
-            if each.requires_grad
-        }
-        self._averaged = self._start
-        self._source = copy.deepcopy(checkpoint.model).to(device).eval().requires_grad_(False)
-        self._trust = (
-            Trust(settings.min_gain) if settings.min_gain and settings.withheld_share else None
-        )
+        self._descent = Descent(groups, MAX_GRADIENT_NORM)
+        self._replayed_step = Replayed(self._step, device, student.static)
+        self.forget()
 
-    def learn(self, frame: Frame, _: None = None) -> Weights | None:
-        example = self._example(frame)
-        if example is None:
+    def learn(
+        self, frame: Frame, visible_m: np.ndarray | None, targets_m: np.ndarray
+    ) -> Step | None:
+        if visible_m is None or not (example := self._example(frame, visible_m, targets_m)):
             return None
-        image, sparse_m, withheld_m = example
-        settings = self._settings
-        stepping = self._gate.is_open or settings.gate == "none"
-        with torch.set_grad_enabled(stepping):
-            features = self._student.encode(image, sparse_m)
-            estimate = self._student.decode(features)
-            proxy_loss = self._proxy.loss(features.image, features.depth)
-            error = supervised_loss(estimate, withheld_m).sum()
-        if not math.isfinite(watched := (error if settings.gate == "error" else proxy_loss).item()):
-            return None
-        self._gate.observe(watched)
-        if not stepping:
-            return None
+        stepping = self._gate.is_open or self._settings.gate == "none"
+        figures, weights, *sheets = self._replayed_step(stepping, *example)
+        watched, taken = figures.tolist()
+        if math.isfinite(watched):
+            self._gate.observe(watched)
+        adapted, source, *_ = (*map(read_marks, sheets), None)
+        return Step(weights, bool(taken), adapted and Comparison(adapted, source))
 
-        # Relative to itself, so that one setting suits a room and a street, and no frame dominates.
-        loss = error / (error.detach() + 1e-3)
-        loss = loss + settings.proxy_weight * proxy_loss + settings.identity_weight * self._drift()
-        if settings.sparse_weight or settings.smoothness_weight:
-            depth_m = 1 / resized(estimate.inverse_depth, sparse_m.shape)
-            loss = loss + settings.sparse_weight * sparse_depth_loss(depth_m, sparse_m)
-            loss = loss + settings.smoothness_weight * smoothness_loss(depth_m, image)
-        self._optimizer.zero_grad()
-        loss.backward()
-        if not torch.nn.utils.clip_grad_norm_(self._trained, MAX_GRADIENT_NORM).isfinite():
-            return None
-        self._optimizer.step()
-        trust = 1.0
-        if self._trust:
-            source_error = supervised_loss(self._source(image, sparse_m), withheld_m)
-            trust = self._trust.observe(error.item(), source_error.item())
-        return self._served(trust)
+    def rewind(self, weights: Tensor, anchor: Tensor) -> None:
+        self.flat.values.copy_(weights)
+        self._averaged.copy_(weights)
 
-    def _example(self, frame: Frame) -> tuple[Tensor, Tensor, Tensor] | None:
-        """Return the image, the input points and the withheld ones, or None for too few points."""
-        visible_m = remove_see_through(frame.sparse_depth_m, frame.focal_px)
-        share = self._settings.withheld_share / len(PATCH_SIZES)
-        withheld = np.logical_or.reduce(
-            [withheld_patches(visible_m, share, self._rng, size) for size in PATCH_SIZES]
-        )
+    def forget(self) -> None:
+        self._descent.forget()
+        by_proxy = Gate(*self._student.proxy.source_losses.tolist())
+        self._gate = ChangeGate() if self._settings.gate == "error" else by_proxy
+
+    def set_pace(self, pace: float) -> None:
+        self._descent.set_pace(pace)
+
+    def _example(
+        self, frame: Frame, visible_m: np.ndarray, targets_m: np.ndarray
+    ) -> tuple[Tensor | None, ...]:
+        """Return the arguments of `_step`, or nothing for too few points."""
+        settings, rows = self._settings, rows_in_use(visible_m)
+        visible_m = visible_m[rows]
+        share = settings.withheld_share / len(PATCH_SIZES)
+        withheld = withheld_patches(visible_m, share, self._rng, PATCH_SIZES)
         input_m = visible_m * ~withheld
         if np.count_nonzero(input_m > 0) < MIN_POINTS:
-            return None
-        rows = rows_in_use(visible_m)
+            return ()
+        fitted = settings.sparse_weight or settings.smoothness_weight
         return (
-            image_tensor(frame.image[rows], self._device),
-            depth_tensor(input_m[rows], self._device),
-            depth_tensor((visible_m * withheld)[rows], self._device),
+            host_tensor(frame.image[rows]),
+            target_list(targets_m[rows] * withheld, self._device),
+            host_tensor(input_m)[None, None] if fitted else None,
+            *self._student.arrange(input_m[None], self._device),
         )
 
-    def _drift(self) -> Tensor:
-        """Return the squared distance of the adapters and LoRA from the identity."""
+    def _step(
+        self,
+        stepping: bool,
+        image: Tensor,
+        targets: Tensor,
+        input_m: Tensor | None,
+        *points: Tensor,
+    ) -> Sequence[Tensor]:
+        """Return the gate's signal with whether a step was taken, the weights and mark sheets."""
+        settings, student, image = self._settings, self._student, unit_image(image)
+        surveyed = student.survey(image, *points)
+        with torch.set_grad_enabled(stepping):
+            features = student.encode(surveyed)
+            estimate = student.decode(features)
+            proxy_loss = student.proxy.loss(features.image, features.depth)
+            error, *sheets = _examined(estimate, targets)
+        if source := self._source:
+            sheets.append(_examined(source.decode(source.encode(surveyed)), targets)[1])
+
+        taken = error.new_zeros(())
+        if stepping:
+            # Relative to itself, so that one setting suits a room and a street alike.
+            loss = error / (error.detach() + 1e-3) + settings.proxy_weight * proxy_loss
+            loss = loss + settings.identity_weight * self._distance_from_identity()
+            if input_m is not None:
+                depth_m = 1 / resized(estimate.inverse_depth, input_m.shape)
+                loss = loss + settings.sparse_weight * sparse_depth_loss(depth_m, input_m)
+                loss = loss + settings.smoothness_weight * smoothness_loss(depth_m, image)
+            taken = self._descent.step(loss).float()
+            self._averaged.lerp_(self.flat.values, 1 - settings.averaging)
+        watched = error if settings.gate == "error" else proxy_loss
+        return torch.stack([watched.detach(), taken]), self._averaged.clone(), *sheets
+
+    def _distance_from_identity(self) -> Tensor:
+        """Return the squared size of what the adapters and LoRA add."""
         changes = [
             *self._student.adapter_parameters(),
-            *(layer.update() for layer in self._proxy.lora_layers()),
+            *(layer.update() for layer in self._student.proxy.lora_layers()),
         ]
         return torch.stack([change.square().sum() for change in changes]).sum()
 
-    def _served(self, trust: float) -> Weights:
-        """Move the average towards the student. New tensors: the old may be in use."""
-        latest = dict(self._student.named_parameters())
-        step = 1 - self._settings.averaging
-        self._averaged = {
-            name: each.lerp(latest[name].detach(), step) for name, each in self._averaged.items()
-        }
-        return {name: each.lerp(self._averaged[name], trust) for name, each in self._start.items()}
+
+def _examined(estimate: Estimate, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the loss on the targets, and its mark sheet."""
+    there = Estimate(*(at_targets(maps, targets) for maps in estimate))
+    loss = supervised_loss(there, target_depths(targets)).sum()
+    depth_m, share = 1 / there.inverse_depth.detach(), relative_bound(there.log_error.detach())
+    bound_m = completion_bound_m(depth_m, share, farthest_m(estimate))
+    return loss, mark_sheet(loss, depth_m, bound_m, targets)

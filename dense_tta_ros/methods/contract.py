@@ -1,9 +1,48 @@
 """What a method is: one part that answers, and perhaps one that learns."""
 
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from torch import Tensor
 
 from dense_tta_ros.frame import Frame, Prediction
-from dense_tta_ros.models.files import Weights
+from dense_tta_ros.methods.flat import Flat
+from dense_tta_ros.methods.targets import Marks
+
+
+class Comparison(NamedTuple):
+    """Marks on the same withheld points. The source's are taken only for a guard."""
+
+    adapted: Marks
+    source: Marks | None
+
+
+class Drift(NamedTuple):
+    """How far answers to one image are from the source model's, with no points to judge by.
+
+    Attributes:
+        answer: of the weights that answered.
+        collapse: the share that this answer has lost of a class, or of the range of depths.
+        student: of the weights that learn, which run ahead of those. 0 if not examined.
+    """
+
+    answer: float
+    collapse: float
+    student: float = 0
+
+
+class Step(NamedTuple):
+    """What came of a frame.
+
+    Attributes:
+        weights: what the learner offers now, laid out as its `flat` is. They never change.
+        taken: whether the frame got a learning step.
+        exam: of the learner as it stood before this frame.
+    """
+
+    weights: Tensor
+    taken: bool
+    exam: Comparison | Drift | None
 
 
 class Predictor(Protocol):
@@ -11,15 +50,25 @@ class Predictor(Protocol):
 
 
 class AdaptivePredictor(Predictor, Protocol):
-    def load(self, weights: Weights) -> None:
-        """Answer with a learner's weights from now on."""
+    flat: Flat  # what it answers with
 
 
 class Learner(Protocol):
     """Writes to no tensor that the predictor reads, so that the two can run in two threads."""
 
-    def learn(self, frame: Frame, evidence: Any, /) -> Weights | None:
-        """Take a frame and its prediction's `evidence`.
+    flat: Flat
 
-        Returns new weights for the predictor, or None if this frame got no step.
+    def learn(self, frame: Frame, evidence: Any, targets_m: np.ndarray, /) -> Step | None:
+        """Take a frame, its prediction's `evidence`, and the (H, W) depths that may teach.
+
+        Returns None if the frame is of no use.
         """
+
+    def rewind(self, weights: Tensor, anchor: Tensor) -> None:
+        """Go on from `weights`. Self-training is to stay near `anchor`."""
+
+    def forget(self) -> None:
+        """Clear the optimiser, and whatever else remembers earlier frames."""
+
+    def set_pace(self, pace: float) -> None:
+        """Multiply the learning rates by `pace` from now on."""

@@ -24,11 +24,18 @@ def with_draws(
         (features,) = inputs
         whole = per_pixel or isinstance(layer, nn.Linear)
         shape = features.shape if whole else (*features.shape[:2], 1, 1)
-        outputs = [output]
-        for _ in range(DRAWS):
-            kept = torch.rand(shape, generator=generator, device=features.device) >= RATE
-            outputs.append(layer.forward(features * (kept / (1 - RATE)).to(features.dtype)))
-        return torch.cat(outputs)
+
+        def kept(shape: tuple[int, ...]) -> Tensor:
+            draws = torch.rand(shape, generator=generator, device=features.device)
+            return ((draws >= RATE) / (1 - RATE)).to(features.dtype)
+
+        if not whole and type(layer) is nn.Conv2d and layer.groups == 1:
+            # Dropping the weights' channels instead reads the features once for all draws.
+            weight = (layer.weight * kept((DRAWS, *shape))).flatten(0, 1)
+            bias = None if layer.bias is None else layer.bias.repeat(DRAWS)
+            drawn = layer._conv_forward(features, weight, bias)
+            return torch.cat([output, drawn.reshape(DRAWS, *output.shape[1:])])
+        return torch.cat([output, *(layer.forward(features * kept(shape)) for _ in range(DRAWS))])
 
     last = [layer for layer in model.modules() if hasattr(layer, "is_last")]
     return _hooked(last, add_draws, lambda: model(values))

@@ -1,48 +1,48 @@
 """Answering with a completion model. With no learner beside it, this is the method `frozen`."""
 
-import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from dense_tta_ros.frame import DepthPrediction, Frame
-from dense_tta_ros.methods.inputs import depth_tensor, image_tensor, rows_in_use
-from dense_tta_ros.methods.losses import LAPLACE_90, resized
+from dense_tta_ros.methods.flat import Flat
+from dense_tta_ros.methods.graphs import Replayed
+from dense_tta_ros.methods.inputs import host_tensor, in_precision, rows_in_use, unit_image
+from dense_tta_ros.methods.losses import completion_bound_m, farthest_m, relative_bound, resized
 from dense_tta_ros.methods.support import among_measurements
 from dense_tta_ros.models.contract import CompletionModel
-from dense_tta_ros.models.files import Weights
 from dense_tta_ros.sensors.see_through import remove_see_through
 
 
 class ModelPredictor:
-    def __init__(self, model: CompletionModel, device: torch.device, bf16: bool = False) -> None:
-        self._model, self._device, self._bf16 = model.to(device).eval(), device, bf16
-        self._state = self._model.state_dict()
-
-    def load(self, weights: Weights) -> None:
-        for name, value in weights.items():
-            self._state[name].copy_(value)
+    def __init__(
+        self, model: CompletionModel, device: torch.device, precision: torch.dtype
+    ) -> None:
+        self._model, self._device = model.to(device).eval(), device
+        self.flat = Flat(dict(model.named_parameters()), device)
+        self._run = in_precision(model, precision)
+        self._answer = Replayed(self._maps, device, model.static)
 
     @torch.no_grad()
     def predict(self, frame: Frame) -> DepthPrediction:
+        """The evidence is the points that the camera can see."""
         sparse_m = remove_see_through(frame.sparse_depth_m, frame.focal_px)
-        supported = among_measurements(sparse_m, frame.focal_px).copy()
-        if not supported.any():
+        if not sparse_m.max() > 0:
             return DepthPrediction.empty(sparse_m.shape)
         rows = rows_in_use(sparse_m)
-        image, points = (
-            image_tensor(frame.image[rows], self._device),
-            depth_tensor(sparse_m[rows], self._device),
-        )
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16):
-            estimate = self._model(image, points)
+        points = self._model.arrange(sparse_m[None, rows], self._device)
+        metres, surface = self._answer(host_tensor(frame.image[rows]), *points)
 
-        depth_m = resized(estimate.inverse_depth, points.shape).reciprocal_()
-        bound_m = resized(LAPLACE_90 * estimate.log_error.clamp(max=0).exp(), points.shape).mul_(
-            depth_m
-        )
-        surface = (resized(estimate.support_logit, points.shape) > 0) | (points > 0)
-        supported[rows] &= surface[0, 0].cpu().numpy()
-        padding = ((rows.start, len(sparse_m) - rows.stop), (0, 0))
-        depth, bound = (
-            np.pad(maps[0, 0].cpu().numpy(), padding, "edge") for maps in (depth_m, bound_m)
-        )
-        return DepthPrediction(depth, bound, supported)
+        supported = among_measurements(sparse_m, frame.focal_px).copy()  # while a GPU works
+        supported[rows] &= surface.cpu().numpy() | (sparse_m[rows] > 0)
+        margins = (0, 0, rows.start, len(sparse_m) - rows.stop)
+        depth_m, bound_m = F.pad(metres, margins, "replicate")[0].cpu().numpy()
+        return DepthPrediction(depth_m, bound_m, supported, sparse_m)
+
+    def _maps(self, image: Tensor, *points: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (1, 2, H, W) depth and its bound, and (H, W): where there is a surface."""
+        estimate, shape = self._run(unit_image(image), *points), image.shape[:2]
+        depth_m = resized(estimate.inverse_depth, shape).reciprocal_()
+        share = resized(relative_bound(estimate.log_error), shape)
+        bound_m = completion_bound_m(depth_m, share, farthest_m(estimate))
+        return torch.cat([depth_m, bound_m], 1), resized(estimate.support_logit, shape)[0, 0] > 0

@@ -18,8 +18,8 @@ MAX_GAIN = 8
 
 
 class HazeStatistics:
-    def __init__(self) -> None:
-        self._rows = torch.full((5, GRID[0]), -1.0)  # R, G and B level, contrast, black
+    def __init__(self, device: torch.device) -> None:
+        self._rows = torch.full((5, GRID[0]), -1.0, device=device)  # R, G, B, contrast, black
 
     def observe(self, image: Tensor) -> Tensor:
         """Take a (1, 3, H, W) image in 0-1. Returns whether it starts a new stream."""
@@ -27,9 +27,8 @@ class HazeStatistics:
         grey = small.mean(0)
         contrast = (grey - grey.median(1, keepdim=True).values).abs().mean(1)
         seen = torch.cat([small.median(2).values, contrast[None], small.amin((0, 2))[None]])
-        earlier = self._rows.to(seen)
-        changed = (seen[:3] - earlier[:3]).abs().mean() > CHANGE
-        self._rows = seen.lerp(earlier, DECAY * ~changed)
+        changed = (seen[:3] - self._rows[:3]).abs().mean() > CHANGE
+        self._rows.copy_(seen.lerp(self._rows, DECAY * ~changed))
         return changed
 
     def clear(self, image: Tensor) -> Tensor:

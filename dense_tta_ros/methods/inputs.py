@@ -1,35 +1,41 @@
 """A frame as a model's input."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 MIN_ROWS = 64
+ROW_STEP = 16  # so that few shapes occur
+
+T = TypeVar("T")
 
 
 def rows_in_use(sparse_depth_m: np.ndarray) -> slice:
-    """Return the band of rows that holds the points, of which there must be some."""
+    """Return a band of rows that holds the points, of which there must be some."""
     rows = np.flatnonzero(sparse_depth_m.max(axis=1))
-    count = min(len(sparse_depth_m), max(MIN_ROWS, rows[-1] + 1 - rows[0]))
-    top = min(rows[0], len(sparse_depth_m) - count)
+    span = max(MIN_ROWS, int(rows[-1] + 1 - rows[0]))
+    count = min(len(sparse_depth_m), span + -span % ROW_STEP)
+    top = min(int(rows[0]), len(sparse_depth_m) - count)
     return slice(top, top + count)
 
 
-def image_tensor(image: np.ndarray, device: torch.device) -> Tensor:
+def host_tensor(values: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.require(values, requirements=["C", "W"]))
+
+
+def unit_image(image: Tensor) -> Tensor:
     """Turn (H, W, 3) uint8 into (1, 3, H, W) in 0-1."""
-    return torch.tensor(np.ascontiguousarray(image), device=device)[None].permute(0, 3, 1, 2) / 255
+    return image[None].permute(0, 3, 1, 2) / 255
 
 
-def in_precision(run: Callable[..., Tensor], bf16: bool) -> Callable[..., Tensor]:
-    def wrapped(*inputs: Tensor) -> Tensor:
-        with torch.autocast(inputs[0].device.type, torch.bfloat16, enabled=bf16):
+def in_precision(run: Callable[..., T], precision: torch.dtype) -> Callable[..., T]:
+    def wrapped(*inputs: Tensor) -> T:
+        if precision == torch.float32:
+            return run(*inputs)
+        with torch.autocast(inputs[0].device.type, precision):
             return run(*inputs)
 
     return wrapped
-
-
-def depth_tensor(depth_m: np.ndarray, device: torch.device) -> Tensor:
-    """Turn (H, W) into (1, 1, H, W)."""
-    return torch.tensor(np.ascontiguousarray(depth_m, np.float32), device=device)[None, None]

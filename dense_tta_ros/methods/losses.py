@@ -15,6 +15,7 @@ SQUARED_WEIGHT = 0.5
 # the nearer surface. The margin keeps noise on smooth surfaces from causing a bias.
 MISSED_OBSTACLE_WEIGHT, MISSED_OBSTACLE_MARGIN = 1.0, 0.03
 LAPLACE_90 = math.log(10)  # 90% of a Laplace error lies within this many mean errors
+FARTHEST_DEVIATIONS = 2.5
 ERROR_FLOOR = 1e-3
 UNCERTAINTY_WEIGHT = 0.1
 SUPPORT_WEIGHT = 0.1
@@ -22,34 +23,48 @@ RAREST_SHARE = 0.002  # of the pixels: a rarer class weighs little more
 
 
 def resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+    if maps.shape[2:] == size[-2:]:
+        return maps
     return F.interpolate(maps, size[-2:], mode="bilinear")
+
+
+def relative_bound(log_error: Tensor) -> Tensor:
+    """Return the 90% bound of the error as a share of the depth."""
+    return LAPLACE_90 * log_error.clamp(max=0).exp()
+
+
+def farthest_m(estimate: Estimate) -> Tensor:
+    """Return about how deep the scene is."""
+    deviation_m, mean_m = torch.std_mean(1 / estimate.inverse_depth.detach())
+    return mean_m + FARTHEST_DEVIATIONS * deviation_m
+
+
+def completion_bound_m(depth_m: Tensor, share: Tensor, far_m: Tensor) -> Tensor:
+    """Turn a relative bound into metres. A pixel in much doubt may lie on a far surface instead."""
+    return (share * far_m).add_(depth_m).mul_(share)
 
 
 def supervised_loss(estimate: Estimate, target_m: Tensor) -> Tensor:
     """Return the scale-free depth error of each of the B items, with a term for its uncertainty."""
-    item, _, row, column = torch.nonzero((target_m > 0) & (target_m <= MAX_TARGET_M), as_tuple=True)
-    height, width = target_m.shape[2:]
-    pixel = (item * height + row) * width + column
-    counts = torch.bincount(item, minlength=len(target_m)).clamp(min=1)
-
-    def at_targets(maps: Tensor) -> Tensor:
-        return resized(maps, (height, width)).view(-1).index_select(0, pixel)
+    known = (target_m > 0) & (target_m <= MAX_TARGET_M)
+    counts = known.sum((1, 2, 3), keepdim=True).clamp(min=1)
 
     def item_mean(values: Tensor) -> Tensor:
-        return values.new_zeros(len(counts)).index_add(0, item, values) / counts
+        return (values * known).sum((1, 2, 3), keepdim=True) / counts
 
-    truth_m, inverse = target_m.view(-1)[pixel], at_targets(estimate.inverse_depth)
+    truth_m, inverse = target_m.where(known, 1), resized(estimate.inverse_depth, target_m.shape)
     too_far = -torch.log(inverse * truth_m)
     error = too_far.abs()
     cost = error + MISSED_OBSTACLE_WEIGHT * torch.relu(too_far - MISSED_OBSTACLE_MARGIN)
     # The geometric mean makes a miss cost the same in either direction.
     distance_m = torch.sqrt(truth_m / inverse.detach())
-    weighted = cost * (distance_m / item_mean(truth_m)[item]) ** FAR_EMPHASIS
-    log_error = at_targets(estimate.log_error)
+    weighted = cost * (distance_m / item_mean(truth_m).clamp(min=1e-6)) ** FAR_EMPHASIS
+    log_error = resized(estimate.log_error, target_m.shape)
     laplace = (error.detach() + ERROR_FLOOR) * torch.exp(-log_error) + log_error
     loss = item_mean(weighted * (1 + SQUARED_WEIGHT * error))
     # Only the gradient of the Laplace term is added, so the value stays an error.
-    return loss + UNCERTAINTY_WEIGHT * loss.detach() * item_mean(laplace - laplace.detach())
+    pull = UNCERTAINTY_WEIGHT * loss.detach() * item_mean(laplace - laplace.detach())
+    return (loss + pull).flatten()
 
 
 def log_depth_loss(output: Tensor, target_m: Tensor) -> Tensor:

@@ -44,7 +44,7 @@ def place(uncertainty: Tensor, shape: Shape, count: int) -> Tensor:
     return uncertainty.flatten().topk(min(count, uncertainty.numel())).indices.flip(0)
 
 
-@functools.lru_cache(maxsize=32)
+@functools.cache  # a replayed graph goes on reading the matrix
 def _spline(before: int, after: int, device: torch.device) -> Tensor:
     """Return the (after, before) matrix of scipy.ndimage.zoom's cubic spline."""
     if before == 1:

@@ -3,147 +3,179 @@
 docs/methods.md says where the paper and its authors' code differ, and what the live form changes.
 """
 
-import copy
-import math
-from functools import partial
+from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.func import functional_call
 
-from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.methods import dropout
+from dense_tta_ros.methods.contract import Drift, Step
+from dense_tta_ros.methods.descent import Descent
 from dense_tta_ros.methods.gate import Gate
+from dense_tta_ros.methods.graphs import Replayed
 from dense_tta_ros.methods.inputs import in_precision
 from dense_tta_ros.methods.lidar_tutor import LidarTutor
+from dense_tta_ros.methods.losses import resized
 from dense_tta_ros.methods.masking import masked_view
 from dense_tta_ros.methods.prompt import SparsePrompt
-from dense_tta_ros.methods.svdp_teacher import Lesson, Prompted, SvdpTeacher
+from dense_tta_ros.methods.prompted import Prompted
+from dense_tta_ros.methods.statistics import running_statistics
+from dense_tta_ros.methods.svdp_teacher import Lesson, SvdpTeacher
+from dense_tta_ros.methods.targets import has_targets
 from dense_tta_ros.methods.tasks import TASKS
 from dense_tta_ros.models.camera_model import TRIAL_SHAPE, CameraModel
-from dense_tta_ros.models.files import Weights
-from dense_tta_ros.settings import SvdpSettings
+from dense_tta_ros.models.preprocessing import Shape
+from dense_tta_ros.settings import Settings
 
-PROMPT = "prompt.table"
 GATE_CLOSES_AT = 0.9  # of the shift that opens it
+# The student answers a plain view, for the guard, on its first steps and then now and again.
+FIRST_EXAMS, EXAM_PERIOD = (2, 3), 8
+PACE_JUMP = 1.5
 
 
 def build_svdp(
-    model: CameraModel, settings: SvdpSettings, device: torch.device, bf16: bool, seed: int
+    model: CameraModel, settings: Settings, device: torch.device, precision: torch.dtype
 ) -> tuple[SvdpTeacher, "SvdpStudent"]:
+    own, seed = settings.svdp, settings.seed
     for_teacher, for_student = (torch.Generator(device).manual_seed(2 * seed + n) for n in (0, 1))
-    prompt = SparsePrompt(settings.prompt_share, settings.prompt_spread, for_teacher)
-    source = Prompted(model.to(device), prompt)
-    if settings.needs_dropout:
-        probe = torch.zeros(
-            1, 3, *model.shrunk().preprocessing.input_shape(TRIAL_SHAPE), device=device
-        )
-        dropout.mark_last_layer(source.model, probe)
-    teacher = SvdpTeacher(source, settings, bf16, for_teacher)
-    return teacher, SvdpStudent(source, settings, bf16, for_student)
+    prompt = SparsePrompt(own.prompt_share, own.prompt_spread, for_teacher)
+    source = Prompted(model.to(device), prompt, own)
+    if own.needs_dropout:
+        shape = model.shrunk().preprocessing.input_shape(TRIAL_SHAPE)
+        dropout.mark_last_layer(model, torch.zeros(1, 3, *shape, device=device))
+    if own.trained == "light":
+        model.store_fixed_weights(precision)
+    teacher = SvdpTeacher(source, own, precision, for_teacher)
+    return teacher, SvdpStudent(source, settings, precision, for_student)
 
 
 class SvdpStudent:
     def __init__(
-        self, source: Prompted, settings: SvdpSettings, bf16: bool, generator: torch.Generator
+        self,
+        source: Prompted,
+        settings: Settings,
+        precision: torch.dtype,
+        generator: torch.Generator,
     ) -> None:
-        self._settings, self._generator, self._bf16 = settings, generator, bf16
-        self._student = student = copy.deepcopy(source)
-        self._task = TASKS[student.model.task]
-        self._run = in_precision(student.model, bf16)
-        self._buffers = dict(student.model.named_buffers())
-        self._trained = {
-            name: each.requires_grad_()
-            for name, each in student.model.named_parameters("model")
-            if settings.trained == "all" or each.ndim == 1 or "head" in name
-        }
-        if not self._trained:
-            raise InputError(
-                "the model has no bias, normalisation or head: set svdp.trained to all"
-            )
-        self._source: Weights = {name: source.get_parameter(name) for name in self._trained}
-        self._first_prompt = {PROMPT: source.prompt.table.detach()}
-        self._teacher = self._source | self._first_prompt
-        groups = [
-            {"params": list(self._trained.values()), "lr": settings.lr},
-            {"params": [student.prompt.table], "lr": settings.prompt_lr},
-        ]
-        self._optimizer = torch.optim.Adam(groups, fused=True)
+        self._settings = own = settings.svdp
+        self._generator, self._guarded = generator, settings.guard.enabled
+        self._student, self.flat = student, _ = source.copy()
+        self._statistics = running_statistics(student.model, generator.device)
+        anchor, self._anchor = student.copy(*student.model.buffers())
+        self._run, self._run_anchor = (in_precision(x.model, precision) for x in (student, anchor))
+        self._task, self._teacher = TASKS[student.model.task], self.flat.values.clone()
+        self._restorable = torch.zeros_like(self._teacher)
+        for name, chance in self.flat.split(self._restorable).items():
+            chance.fill_(own.restore * name.endswith(("weight", "bias")))
+
+        trained = list(student.trained().values())
+        groups: list = [(trained, own.lr), ([student.prompt.table], own.prompt_lr)]
+        self._descents = [Descent(groups, precision=precision)]
         self._tutor = None
-        if student.model.task == "depth" and settings.lidar_lr:
-            head, seed = None if settings.ensemble else student.model.head, generator.initial_seed()
-            self._tutor = LidarTutor(
-                student.model, head, self._trained.values(), settings.lidar_lr, bf16, seed
-            )
-        self._gate = Gate(GATE_CLOSES_AT * settings.min_shift, settings.min_shift, decay=0)
-        self._steps, self._resting = 0, True
+        if student.model.task == "depth" and own.lidar_lr:
+            self._tutor = LidarTutor(student, source, trained, settings, precision)
+            self._descents.append(self._tutor.descent)
+        static = student.model.static
+        self._replayed_step = Replayed(self._step, generator.device, static, generator)
+        self._pace = 1.0
+        self._gate = Gate(GATE_CLOSES_AT * own.min_shift, own.min_shift, decay=0)
+        self._at_rest, self._self_trained, self._steps = self._teacher.clone(), False, 0
 
-    def learn(self, frame: Frame, lesson: Lesson) -> Weights | None:
-        for name, value in lesson.statistics.items():
-            self._buffers[name].copy_(value)
-        values = self._student.prompt(lesson.values, lesson.pixels)
-        if self._tutor and self._tutor.teach(
-            frame, lesson.features or (values.detach(),), lesson.label
-        ):
+    def learn(self, frame: Frame, lesson: Lesson, targets_m: np.ndarray) -> Step:
+        self._statistics.values.copy_(lesson.statistics)
+        if self._tutor and has_targets(targets_m):
+            if self._self_trained:  # points teach better, and the exam needs the source's features
+                self.rewind(self._at_rest, self._at_rest)
+            inputs = lesson.features or [
+                self._student.prompt(lesson.values, lesson.pixels).detach()
+            ]
+            exam = self._tutor.teach(frame, targets_m, inputs, lesson.label)
             # True labels need no mean teacher, and are what later self-training is restored to.
-            self._source = {name: each.detach().clone() for name, each in self._trained.items()}
-            self._teacher = self._teacher | self._source | {"log_scale": self._tutor.log_scale}
-            return self._teacher
+            self._at_rest = self.flat.values.clone()
+            self._teacher.copy_(self._at_rest)
+            self._anchor.values.copy_(self._at_rest)
+            return Step(self._at_rest, True, exam)
 
-        self._gate.observe(float(lesson.shift))
-        if not self._gate.is_open:
-            return self._rest()
-        self._resting, label = False, self._label(lesson)
-        output = self._masked(frame, values) if self._settings.masking else self._run(values)
-        self._optimizer.zero_grad()
-        self._task.disagreement(output, label, self._settings.balance).backward()
-        learning = [*self._trained.values(), self._student.prompt.table]
-        if not torch.nn.utils.clip_grad_norm_(learning, math.inf).isfinite():
-            return None
-        self._optimizer.step()
-        self._follow(lesson.uncertainty)
-        self._restore()
-        return self._teacher
-
-    def _rest(self) -> Weights | None:
-        """Hand back the source's weights, once. The student keeps its own for the next shift."""
-        if self._resting:
-            return None
-        self._resting, self._teacher = True, self._teacher | self._source | self._first_prompt
-        return self._teacher
-
-    @torch.no_grad()
-    def _label(self, lesson: Lesson) -> Tensor:
-        """Mix the source's answer into the teacher's, whose errors would otherwise compound."""
-        if not self._settings.anchoring:
-            return lesson.label
-        weights = {name.removeprefix("model."): each for name, each in self._source.items()}
-        source = in_precision(partial(functional_call, self._student.model, weights), self._bf16)
-        return lesson.label.lerp(source(lesson.values), self._settings.anchoring)
-
-    def _masked(self, frame: Frame, values: Tensor) -> Tensor:
-        """Return the output for a masked view, which is flipped on every other step."""
+        self._gate.observe(lesson.shift)
+        if not self._gate.is_open:  # the student keeps its own weights for the next shift
+            return Step(self._at_rest, False, None)
+        self._self_trained, self._steps = True, self._steps + 1
         rules = self._student.model.rules(frame.focal_px, frame.shape)
-        shape = rules.input_shape(frame.shape, self._task.MASKING.scale)
-        view = masked_view(values, shape, self._task.MASKING, self._generator)
-        self._steps += 1
-        flips = (3,) * (self._steps % 2)
-        return self._run(view.flip(flips)).flip(flips)
+        view = rules.input_shape(frame.shape, self._task.MASKING.scale), (3,) * (self._steps % 2)
+        examined = self._guarded and (self._steps in FIRST_EXAMS or not self._steps % EXAM_PERIOD)
+        weights, figures = self._replayed_step(
+            lesson.values, lesson.pixels, lesson.label, lesson.uncertainty, *view, examined
+        )
+        taken, *drift = figures.tolist()
+        return Step(weights, bool(taken), Drift(*drift) if drift else None)
 
-    @torch.no_grad()
+    def rewind(self, weights: Tensor, anchor: Tensor) -> None:
+        self.flat.values.copy_(weights)
+        self._teacher.copy_(weights)
+        self._anchor.values.copy_(anchor)
+        self._at_rest, self._self_trained, self._steps = anchor, False, 0
+        if self._tutor:
+            self._tutor.exercises.clear()
+
+    def forget(self) -> None:
+        for descent in self._descents:
+            descent.forget()
+
+    def set_pace(self, pace: float) -> None:
+        if pace > PACE_JUMP * self._pace:
+            self._steps = 0
+        self._pace = pace
+        for descent in self._descents:
+            descent.set_pace(pace)
+
+    def _step(
+        self,
+        values: Tensor,
+        pixels: Tensor,
+        answer: Tensor,
+        uncertainty: Tensor,
+        view_shape: Shape,
+        flips: tuple[int, ...],
+        examined: bool,
+    ) -> Sequence[Tensor]:
+        """Return the teacher's weights, and whether a step was taken followed by the drifts."""
+        settings, task, label = self._settings, self._task, answer
+        if settings.anchoring or self._guarded:
+            with torch.no_grad():
+                anchored = resized(self._run_anchor(values), answer.shape)
+            # A teacher alone compounds its errors.
+            label = answer.lerp(anchored, settings.anchoring)
+        prompted = self._student.prompt(values, pixels)
+        drifts = [*task.drift(answer, anchored)] if self._guarded else []
+        if examined:
+            with torch.no_grad():
+                drifts.append(task.drift(resized(self._run(prompted), answer.shape), anchored)[0])
+        if settings.masking:
+            view = masked_view(prompted, view_shape, task.MASKING, self._generator)
+            output = self._run(view.flip(flips)).flip(flips)
+        else:
+            output = self._run(prompted)
+        output = resized(output, label.shape)
+        taken = self._descents[0].step(task.disagreement(output, label, settings.balance))
+        with torch.no_grad():
+            self._follow(uncertainty)
+            self._restore()
+        return self._teacher.clone(), torch.stack([taken.float(), *drifts])
+
     def _follow(self, uncertainty: Tensor) -> None:
-        """Move the teacher towards the student. New tensors: the old may be in use."""
-        rate, teacher = 1 - self._settings.teacher_decay, self._teacher
+        """Move the teacher towards the student."""
+        rate, student = 1 - self._settings.teacher_decay, self._student.prompt.table
         prompt_rate = (rate + self._settings.prompt_updating * uncertainty).clamp(max=1)
-        moved = {name: teacher[name].lerp(x, rate) for name, x in self._trained.items()}  # Eq. 3
-        moved[PROMPT] = teacher[PROMPT].lerp(self._student.prompt.table, prompt_rate)  # Eq. 5
-        self._teacher = teacher | moved
+        prompt = self.flat.split(self._teacher)["prompt.table"]
+        moved = prompt.lerp(student, prompt_rate)  # Eq. 5
+        self._teacher.lerp_(self.flat.values, rate)  # Eq. 3
+        prompt.copy_(moved)
 
-    @torch.no_grad()
     def _restore(self) -> None:
         """Return a few of the student's weights, drawn at random, to their source values."""
-        for name, each in self._trained.items() if self._settings.restore else ():
-            if name.endswith(("weight", "bias")):
-                chance = torch.rand(each.shape, generator=self._generator, device=each.device)
-                each.copy_(self._source[name].where(chance < self._settings.restore, each))
+        if self._settings.restore:
+            values = self.flat.values
+            draws = torch.rand(len(values), generator=self._generator, device=values.device)
+            values.copy_(self._anchor.values.where(draws < self._restorable, values))

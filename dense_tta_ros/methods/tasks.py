@@ -1,18 +1,23 @@
 """What the output of a camera model means, for each of the two tasks."""
 
-import numpy as np
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dense_tta_ros.frame import DepthPrediction, Frame, LabelPrediction
-from dense_tta_ros.methods.losses import LAPLACE_90, RAREST_SHARE, SUPPORT_WEIGHT, resized
+from dense_tta_ros.frame import DepthPrediction, LabelPrediction
+from dense_tta_ros.methods.losses import RAREST_SHARE, SUPPORT_WEIGHT, relative_bound
 from dense_tta_ros.methods.masking import Masking
 from dense_tta_ros.models.camera_model import MAX_DEPTH_M, CameraModel
+from dense_tta_ros.models.preprocessing import Shape
+
+LARGE_CLASS_SHARE = 0.03  # of the pixels: a smaller class may vanish from a frame by chance
 
 
 class Segmentation:
     MASKING = Masking(scale=0.7, blocks=65, hidden=0.3)
+    MAPS = 2
 
     @staticmethod
     def belief(output: Tensor) -> Tensor:
@@ -39,22 +44,38 @@ class Segmentation:
     def disagreement(output: Tensor, label: Tensor, balance: float) -> Tensor:
         """Return the loss against a teacher's output. `balance` gives rare classes more weight."""
         classes = label.max(1).indices
-        counts = label.new_zeros(label.shape[1]).index_add(
-            0, classes.flatten(), label.new_ones(classes.numel())
-        )
+        counts = _by_class(torch.ones_like(label[:, 0]), classes, label.shape[1])
         weight = (counts / classes.numel() + RAREST_SHARE) ** -balance
-        return F.cross_entropy(resized(output, label.shape), classes, weight)  # Eq. 6
+        return F.cross_entropy(output, classes, weight)  # Eq. 6
+
+    @staticmethod
+    def drift(output: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the accuracy lost by the source's own belief: in all, and in the worst class."""
+        belief = source.softmax(1)
+        best, classes = belief.max(1)
+        lost = best - belief.gather(1, output.max(1, keepdim=True).indices)[:, 0]
+        lost = lost + 0 * output.sum(1)  # argmax would hide a NaN
+        class_lost, held = (_by_class(each, classes, source.shape[1]) for each in (lost, best))
+        return lost.mean(), (class_lost / held.clamp(min=LARGE_CLASS_SHARE * best.numel())).max()
 
     @classmethod
-    def prediction(cls, model: CameraModel, output: Tensor, frame: Frame) -> LabelPrediction:
+    def maps(
+        cls, model: CameraModel, output: Tensor, focal_px: float, shape: Shape
+    ) -> list[Tensor]:
+        """Return the (H, W) maps that `prediction` takes, still on the device."""
         logits = output.contiguous(memory_format=torch.channels_last)
-        labels = model.preprocessing.to_image(logits, frame.shape).max(1).indices
-        doubt = model.preprocessing.to_image(cls.doubt(output), frame.shape)
-        return LabelPrediction(labels[0].byte().cpu().numpy(), _array(doubt))
+        labels = model.preprocessing.to_image(logits, shape).max(1).indices
+        doubt = model.preprocessing.to_image(cls.doubt(output), shape)
+        return [labels[0].byte(), doubt[0, 0].contiguous()]
+
+    @staticmethod
+    def prediction(maps: Sequence[Tensor]) -> LabelPrediction:
+        return LabelPrediction(*(each.cpu().numpy() for each in maps))
 
 
 class MonocularDepth:
     MASKING = Masking(scale=1, blocks=400, hidden=0.2)  # at another scale, the metres drift
+    MAPS = 3
 
     @staticmethod
     def belief(output: Tensor) -> Tensor:
@@ -75,28 +96,46 @@ class MonocularDepth:
     @staticmethod
     def doubt(output: Tensor) -> Tensor:
         """Return (B, 1, h, w): the 90% bound of the error, as a share of the depth."""
-        return LAPLACE_90 * output[:, 1:2].clamp(max=0).exp()
+        return relative_bound(output[:, 1:2])
 
     @staticmethod
     def disagreement(output: Tensor, label: Tensor, balance: float) -> Tensor:
-        output, surface = resized(output, label.shape), (label[:, 2:] > 0).float()
+        surface = (label[:, 2:] > 0).float()
         support = F.binary_cross_entropy_with_logits(output[:, 2:], surface)
         return ((output - label)[:, :1].abs() * surface).mean() + SUPPORT_WEIGHT * support
 
+    @staticmethod
+    def drift(output: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the mean change of log depth, and the share lost of its spread or of surfaces."""
+        surface = source[:, 2:] > 0
+
+        def mean(values: Tensor) -> Tensor:
+            return (values * surface).sum() / surface.sum().clamp(min=1)
+
+        spread, source_spread = (mean((x[:, :1] - mean(x[:, :1])).abs()) for x in (output, source))
+        flattened = (source_spread - spread) / (source_spread + 0.05)
+        return mean((output - source)[:, :1].abs()), flattened.maximum(mean(output[:, 2:] <= 0))
+
     @classmethod
-    def prediction(cls, model: CameraModel, output: Tensor, frame: Frame) -> DepthPrediction:
-        output = cls.zoomed(output, model.log_correction(frame.focal_px, frame.shape))
+    def maps(
+        cls, model: CameraModel, output: Tensor, focal_px: float, shape: Shape
+    ) -> list[Tensor]:
+        output = cls.zoomed(output, model.log_correction(focal_px, shape))
         log_depth, doubt, support = (
-            model.preprocessing.to_image(maps, frame.shape)
+            model.preprocessing.to_image(maps, shape)[0, 0]
             for maps in (output[:, :1], cls.doubt(output), output[:, 2:])
         )
         depth_m = log_depth.exp().clamp(max=MAX_DEPTH_M)
-        return DepthPrediction(_array(depth_m), _array(depth_m * doubt), _array(support > 0))
+        return [depth_m, depth_m * doubt, support > 0]
+
+    @staticmethod
+    def prediction(maps: Sequence[Tensor]) -> DepthPrediction:
+        return DepthPrediction(*(each.cpu().numpy() for each in maps))
 
 
 Task = type[Segmentation] | type[MonocularDepth]
 TASKS: dict[str, Task] = {"segmentation": Segmentation, "depth": MonocularDepth}
 
 
-def _array(maps: Tensor) -> np.ndarray:
-    return maps[0, 0].contiguous().cpu().numpy()
+def _by_class(values: Tensor, classes: Tensor, count: int) -> Tensor:
+    return values.new_zeros(count).index_add(0, classes.flatten(), values.flatten())

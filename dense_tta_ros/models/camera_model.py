@@ -26,6 +26,7 @@ class CameraModel(nn.Module):
     Attributes:
         focal_px: of the input, at which the metres are right. 0 if unknown.
         pixel_range: if set, images are rescaled to `focal_px`, within these numbers of pixels.
+        static: whether the network is known to suit CUDA graphs and weights in half precision.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class CameraModel(nn.Module):
         self.task, self.network = task, network
         self.preprocessing, self.focal_px = preprocessing, focal_px
         self.pixel_range: tuple[int, int] | None = None
+        self.static = False
 
     @property
     def head(self) -> nn.Module | None:
@@ -50,10 +52,18 @@ class CameraModel(nn.Module):
             )
         return output
 
+    def store_fixed_weights(self, precision: torch.dtype) -> None:
+        """Convert the backbone's matrices once, rather than in every pass."""
+        for name, layer in self.network.named_modules() if self.static else ():
+            if isinstance(layer, nn.Linear | nn.Conv2d) and "head" not in name:
+                layer.weight.data = layer.weight.data.to(precision)
+
     def shrunk(self) -> "CameraModel":
         """Return the same network with a small input, for quick trials."""
         preprocessing = replace(self.preprocessing, size=TRIAL_SHAPE, fit="area")
-        return CameraModel(self.task, self.network, preprocessing)
+        model = CameraModel(self.task, self.network, preprocessing)
+        model.static = self.static
+        return model
 
     def rules(self, focal_px: float, shape: Shape) -> Preprocessing:
         """Return the preprocessing for a camera's (H, W) images."""

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 
@@ -35,18 +37,31 @@ class Estimate(NamedTuple):
 
 
 class CompletionModel(nn.Module, ABC):
-    """A network with an image branch and a depth branch."""
+    """A network with an image branch and a depth branch.
+
+    Attributes:
+        static: whether all but `arrange` can be replayed as a CUDA graph.
+    """
 
     image_channels: int
     depth_channels: int
+    static: bool
 
     @abstractmethod
-    def encode(self, image: Tensor, sparse_depth_m: Tensor) -> Features:
-        """Take (B, 3, H, W) RGB in 0-1 and (B, 1, H, W) depth with at least one point each."""
+    def arrange(self, sparse_depth_m: np.ndarray, device: torch.device) -> tuple[Tensor, ...]:
+        """Do the host's work on (B, H, W) depth images, with at least one point each."""
+
+    @abstractmethod
+    def survey(self, image: Tensor, *points: Tensor) -> Any:
+        """Do the work that needs no weights on (B, 3, H, W) RGB in 0-1 and the arranged points."""
+
+    @abstractmethod
+    def encode(self, surveyed: Any) -> Features:
+        """Run the two branches."""
 
     @abstractmethod
     def decode(self, features: Features) -> Estimate:
         """Fuse the branches into dense depth."""
 
-    def forward(self, image: Tensor, sparse_depth_m: Tensor) -> Estimate:
-        return self.decode(self.encode(image, sparse_depth_m))
+    def forward(self, image: Tensor, *points: Tensor) -> Estimate:
+        return self.decode(self.encode(self.survey(image, *points)))

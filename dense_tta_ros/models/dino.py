@@ -1,5 +1,6 @@
 """The default networks for segmentation and depth: DINOv2-small from the hub under our heads."""
 
+import functools
 import math
 from typing import Any
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 
 from dense_tta_ros.labels import CLASSES
 from dense_tta_ros.models.dpt_head import UPSAMPLING, DptHead
-from dense_tta_ros.models.hub import ATTENTION, from_pretrained, model_folder
+from dense_tta_ros.models.hub import from_pretrained, model_folder, use_our_attention
 from dense_tta_ros.models.preprocessing import Preprocessing
 
 # The heads fit these weights and no others.
@@ -25,7 +26,7 @@ DEPTH_PRIOR = (math.log(15), math.log(0.2), 0)
 
 
 def load_backbone() -> Any:
-    return from_pretrained("Dinov2Model", model_folder(BACKBONE), attn_implementation=ATTENTION)
+    return from_pretrained("Dinov2Model", model_folder(BACKBONE), **use_our_attention())
 
 
 class DinoNetwork(nn.Module):
@@ -43,7 +44,7 @@ class DinoNetwork(nn.Module):
     def encode(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """Return the head's two inputs for a normalised (B, 3, H, W) image."""
         grid = [side // PATCH_PX for side in image.shape[2:]]
-        tokens, taps = self.embeddings(image), []
+        tokens, taps = self._embed(image, *grid), []
         for depth, layer in enumerate(self.layers, 1):
             tokens = layer(tokens)
             if depth in TAPPED_LAYERS:
@@ -53,3 +54,21 @@ class DinoNetwork(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         return self.head(*self.encode(image))
+
+    def _embed(self, image: Tensor, rows: int, columns: int) -> Tensor:
+        """Do as transformers does, but resample the positions by two quicker matrix products."""
+        embeddings = self.embeddings
+        patches, table = embeddings.patch_embeddings(image), embeddings.position_embeddings
+        side = math.isqrt(table.shape[1] - 1)
+        down, across = (_bicubic(side, count, image.device) for count in (rows, columns))
+        with torch.autocast(image.device.type, enabled=False):
+            positions = across @ (down @ table[0, 1:].view(side, -1)).view(rows, side, -1)
+        first = (embeddings.cls_token + table[:, :1]).expand(len(image), -1, -1)
+        return torch.cat([first, patches + positions.flatten(0, 1)], 1)
+
+
+@functools.cache  # a replayed graph goes on reading the matrix
+def _bicubic(before: int, after: int, device: torch.device) -> Tensor:
+    """Return the (after, before) matrix of bicubic resampling."""
+    identity = torch.eye(before, device=device)[None, None]
+    return F.interpolate(identity, (after, before), mode="bicubic")[0, 0]

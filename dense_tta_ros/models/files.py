@@ -1,6 +1,8 @@
 """Model files: safetensors, so that loading one runs no code."""
 
+import glob
 import os
+import uuid
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,18 +26,37 @@ class ModelFile(NamedTuple):
     proxy: Weights
 
 
+def write_tensors(path: Path, tensors: Weights, metadata: dict[str, str]) -> None:
+    """Write the file whole, or leave an earlier one as it was, even if the power fails."""
+    data = save({name: x.detach().cpu().contiguous() for name, x in tensors.items()}, metadata)
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for abandoned in path.parent.glob(f".{glob.escape(path.name)}.*.draft"):
+        abandoned.unlink(missing_ok=True)
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.draft")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_tensors(path: Path) -> tuple[Weights, dict[str, str]]:
+    with safe_open(path, "pt") as file:
+        return {key: file.get_tensor(key) for key in file.keys()}, file.metadata() or {}  # noqa: SIM118
+
+
 def write_model_file(task: str, parts: ModelFile, path: Path) -> None:
-    """Write the file whole, or leave an earlier one as it was."""
     tensors = {
-        f"{part}.{name}": tensor.detach().cpu().contiguous()
+        f"{part}.{name}": tensor
         for part, weights in parts._asdict().items()
         for name, tensor in weights.items()
     }
     metadata = {"format": FORMAT, "version": VERSION, "architecture": ARCHITECTURES[task]}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_bytes(save(tensors, metadata))
-    draft.replace(path)
+    write_tensors(path, tensors, metadata)
 
 
 def read_model_file(task: str, name: str) -> ModelFile:
@@ -44,9 +65,7 @@ def read_model_file(task: str, name: str) -> ModelFile:
     if not path.is_file():
         raise InputError(f"model file {path} does not exist")
     try:
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata() or {}
-            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        tensors, metadata = read_tensors(path)
     except SafetensorError as error:
         raise InputError(f"model file {path} is not safetensors: {error}") from None
     if metadata.get("format") != FORMAT:

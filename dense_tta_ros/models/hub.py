@@ -44,6 +44,14 @@ def model_folder(name: str) -> Path:
         ) from None
 
 
+def use_our_attention() -> dict[str, Any]:
+    """Return the option that gives one of transformers' models our attention."""
+    import transformers
+
+    transformers.AttentionInterface.register(ATTENTION, attention)
+    return {"attn_implementation": ATTENTION}
+
+
 def from_pretrained(class_name: str, folder: Path, **options: Any) -> Any:
     """Load one of transformers' models in fp32. It would fill absent weights with random ones."""
     import transformers
@@ -51,7 +59,6 @@ def from_pretrained(class_name: str, folder: Path, **options: Any) -> Any:
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    transformers.AttentionInterface.register(ATTENTION, attention)
     try:
         network, report = getattr(transformers, class_name).from_pretrained(
             folder, use_safetensors=True, output_loading_info=True, **options

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.labels import CLASSES
 from dense_tta_ros.models.camera_model import CameraModel, from_metres
-from dense_tta_ros.models.hub import ATTENTION, from_pretrained, model_folder
+from dense_tta_ros.models.hub import from_pretrained, model_folder, use_our_attention
 from dense_tta_ros.models.preprocessing import Preprocessing, Shape
+from dense_tta_ros.models.segformer import Segformer
 
 
 class Family(NamedTuple):
@@ -48,14 +49,13 @@ REVISIONS = {
 }
 
 
-class _Network(nn.Module):
+class _DepthNetwork(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, values: Tensor) -> Tensor:
-        result = self.model(pixel_values=values)
-        return result.logits if "logits" in result else from_metres(result.predicted_depth)
+        return from_metres(self.model(pixel_values=values).predicted_depth)
 
 
 def load_hub_model(task: str, name: str, source_camera: str) -> CameraModel:
@@ -78,12 +78,20 @@ def load_hub_model(task: str, name: str, source_camera: str) -> CameraModel:
     preprocessing = _preprocessing(
         str(kind), family.processor | _read_json(folder / "preprocessor_config.json")
     )
-    options: dict[str, Any] = {"attn_implementation": ATTENTION} if kind == "segformer" else {}
+    options = use_our_attention() if kind == "segformer" else {}
     if kind == "glpn" and camera:
         options["max_depth"] = camera.range_m  # the config's default of 10 m is NYU's
-    network = _Network(from_pretrained(family.class_name, folder, **options))
     focal_px = camera.focal_px * preprocessing.zoom(camera.shape) if camera else 0
-    return CameraModel(task, network, preprocessing, focal_px)
+    network = from_pretrained(family.class_name, folder, **options)
+    if kind == "segformer":
+        return segformer_model(network, preprocessing)
+    return CameraModel(task, _DepthNetwork(network), preprocessing, focal_px)
+
+
+def segformer_model(network: Any, preprocessing: Preprocessing) -> CameraModel:
+    model = CameraModel("segmentation", Segformer(network), preprocessing)
+    model.static = True
+    return model
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.models import dino
 from dense_tta_ros.models.camera_model import CameraModel
-from dense_tta_ros.models.files import read_model_file, restore
+from dense_tta_ros.models.files import Weights, read_model_file, restore
 from dense_tta_ros.models.hub_models import load_hub_model
 from dense_tta_ros.models.user_model import load_user_model
 from dense_tta_ros.settings import Settings
@@ -22,12 +23,7 @@ def load_camera_model(settings: Settings) -> CameraModel:
     if own := re.fullmatch(r"(.+\.py)(?::(\w+))?", name):
         model = load_user_model(task, own[1], own[2] or "build")
     elif not name or path.is_file():
-        weights = read_model_file(task, name).model
-        network = dino.DinoNetwork(task, dino.load_backbone())
-        restore(network.head, weights)
-        model = CameraModel(task, network, dino.PREPROCESSING, dino.FOCAL_PX)
-        if task == "depth" and not settings.input_size:
-            model.pixel_range = dino.DEPTH_PIXELS
+        model = dino_camera_model(task, read_model_file(task, name).model, dino.load_backbone())
     elif path.is_dir() or HUB_ID.fullmatch(name):
         model = load_hub_model(task, name, settings.source_camera)
     else:
@@ -35,4 +31,13 @@ def load_camera_model(settings: Settings) -> CameraModel:
     if settings.input_size:
         width, height = map(int, settings.input_size.split("x"))
         model.preprocessing = replace(model.preprocessing, size=(height, width), fit="area")
+        model.pixel_range = None
     return model.eval().requires_grad_(False)
+
+
+def dino_camera_model(task: str, head: Weights, backbone: Any) -> CameraModel:
+    network = dino.DinoNetwork(task, backbone)
+    restore(network.head, head)
+    model = CameraModel(task, network, dino.PREPROCESSING, dino.FOCAL_PX)
+    model.pixel_range, model.static = dino.DEPTH_PIXELS if task == "depth" else None, True
+    return model

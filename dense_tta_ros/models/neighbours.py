@@ -12,15 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dense_tta_ros.models.static import constant, padded
+
 # Radius in local gaps, number of probes, and the angle of the first.
 RINGS = ((0.0, 1, 0.0), (1.8, 5, math.pi / 2), (4.0, 6, math.pi / 6))
-PROBES = np.array(
-    [
-        (radius * math.cos(angle), radius * math.sin(angle))
-        for radius, count, first in RINGS
-        for angle in (first + 2 * math.pi * index / count for index in range(count))
-    ],
-    np.float32,
+PROBES = tuple(
+    (radius * math.cos(angle), radius * math.sin(angle))
+    for radius, count, first in RINGS
+    for angle in (first + 2 * math.pi * index / count for index in range(count))
 )
 COUNT = len(PROBES)
 FINE = 2  # points are binned this many times finer than the cells
@@ -50,47 +49,68 @@ class Neighbours(NamedTuple):
 
     def gather(self, per_point: Tensor) -> Tensor:
         """Spread (N,) values to (B, K, h, w)."""
-        return per_point.index_select(0, self.point.view(-1)).view_as(self.point)
+        return _spread(per_point, self.point)
 
 
-def find_neighbours(sparse_depth_m: Tensor, grid: tuple[int, int]) -> Neighbours:
-    """Search (B, 1, H, W) depth images on a grid of (h, w) cells."""
-    parts, points_before = [], 0
-    for item, depth_m in enumerate(sparse_depth_m[:, 0].cpu().numpy()):
-        inverse, cell, fine_cell, index, *maps = _search(depth_m, grid)
-        cells_before = item * grid[0] * grid[1]
-        offset = (cell + cells_before, fine_cell + cells_before * FINE**2, index + points_before)
-        parts.append((inverse, *offset, *maps))
-        points_before += len(inverse)
-    fields = (torch.from_numpy(np.concatenate(field)) for field in zip(*parts, strict=True))
-    return Neighbours(*(field.to(sparse_depth_m.device) for field in fields))
+class Arranged(NamedTuple):
+    """The N points of a whole batch, and a map to find them by.
+
+    Attributes:
+        points: (3, N): x and y in cells, and inverse depth.
+        cells: (2, N): `cell` and `fine_cell` of `Neighbours`.
+        nearest: (B, 2h, 2w) into the points.
+        gap: as in `Neighbours`.
+    """
+
+    points: Tensor
+    cells: Tensor
+    nearest: Tensor
+    gap: Tensor
 
 
-def _search(depth_m: np.ndarray, grid: tuple[int, int]) -> tuple[np.ndarray, ...]:
-    height, width = grid
-    x, y, inverse, fine_cell = _bin_points(depth_m, grid)
-
-    empty = np.ones((height * FINE, width * FINE), np.uint8)
-    empty.flat[fine_cell] = 0
-    distance, label = cv2.distanceTransformWithLabels(
-        empty, cv2.DIST_L2, cv2.DIST_MASK_5, labelType=cv2.DIST_LABEL_PIXEL
+def arrange(sparse_depth_m: np.ndarray, grid: tuple[int, int], device: torch.device) -> Arranged:
+    """Sort (B, H, W) depth images into a grid of (h, w) cells, on the host."""
+    points, cells, nearest, gaps, points_before = [], [], [], [], 0
+    for item, depth_m in enumerate(sparse_depth_m):
+        x, y, inverse, fine_cell = _bin_points(depth_m, grid)
+        empty = np.ones((grid[0] * FINE, grid[1] * FINE), np.uint8)
+        empty.flat[fine_cell] = 0
+        distance, label = cv2.distanceTransformWithLabels(
+            empty, cv2.DIST_L2, cv2.DIST_MASK_5, labelType=cv2.DIST_LABEL_PIXEL
+        )
+        coarse = cv2.resize(distance, grid[::-1], interpolation=cv2.INTER_AREA)
+        gaps.append(cv2.GaussianBlur(coarse, (0, 0), GAP_BLUR_CELLS) / FINE + MIN_GAP_CELLS)
+        # Labels count the occupied bins from 1 in raster order, which is the order of the points.
+        nearest.append(label + (points_before - 1))
+        points.append([x, y, inverse])
+        cell, before = y.astype(np.intp) * grid[1] + x.astype(np.intp), item * math.prod(grid)
+        cells.append([cell + before, fine_cell + before * FINE**2])
+        points_before += len(x)
+    return Arranged(
+        padded(np.concatenate(points, 1, dtype=np.float32), device),
+        padded(np.concatenate(cells, 1), device),
+        torch.from_numpy(np.stack(nearest)),
+        torch.from_numpy(np.stack(gaps)[:, None]),
     )
-    coarse = cv2.resize(distance, (width, height), interpolation=cv2.INTER_AREA)
-    gap = cv2.GaussianBlur(coarse, (0, 0), GAP_BLUR_CELLS) / np.float32(FINE) + MIN_GAP_CELLS
 
-    centre_x = np.arange(width, dtype=np.float32) + 0.5
-    centre_y = np.arange(height, dtype=np.float32)[:, None] + 0.5
-    probe_x, probe_y = (
-        (PROBES[:, axis, None, None] * (gap * FINE) + (centre * FINE - 0.5)).reshape(-1, width)
-        for axis, centre in enumerate((centre_x, centre_y))
-    )
-    # Labels count the occupied bins from 1 in raster order, which is the order of the points.
-    index: np.ndarray = cv2.remap(
-        label - 1, probe_x, probe_y, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE
-    ).reshape(1, COUNT, height, width)
-    dx, dy = (x.take(index) - centre_x) / gap, (y.take(index) - centre_y) / gap
-    cell = y.astype(np.intp) * width + x.astype(np.intp)
-    return inverse, cell, fine_cell, index, dx, dy, gap[None, None]
+
+def find_neighbours(arranged: Arranged) -> Neighbours:
+    (x, y, inverse), (cell, fine_cell), nearest, gap = arranged
+    height, width = gap.shape[2:]
+    centre_x = torch.arange(0.5, width, device=gap.device)
+    centre_y = torch.arange(0.5, height, device=gap.device)[:, None]
+    across, down = constant(PROBES, gap.device).T[..., None, None] * FINE
+    column = (centre_x * FINE).addcmul(across, gap).clamp_(0, width * FINE - 1).int()
+    row = (centre_y * FINE).addcmul(down, gap).clamp_(0, height * FINE - 1).int()
+    first = torch.arange(0, nearest.numel(), nearest[0].numel(), device=gap.device).int()
+    probed = column.add_(row, alpha=width * FINE).add_(first.view(-1, 1, 1, 1))
+    point = _spread(nearest.view(-1), probed)
+    dx, dy = _spread(x, point).sub_(centre_x).div_(gap), _spread(y, point).sub_(centre_y).div_(gap)
+    return Neighbours(inverse, cell, fine_cell, point, dx, dy, gap)
+
+
+def _spread(values: Tensor, index: Tensor) -> Tensor:
+    return values.index_select(0, index.reshape(-1)).view(index.shape)
 
 
 def _bin_points(depth_m: np.ndarray, grid: tuple[int, int]) -> tuple[np.ndarray, ...]:

@@ -10,14 +10,23 @@ import itertools
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dense_tta_ros.models.contract import CompletionModel, Estimate, Features
 from dense_tta_ros.models.layers import FoldedBlock, Pointwise
-from dense_tta_ros.models.neighbours import COUNT, FINE, Neighbours, find_neighbours
+from dense_tta_ros.models.neighbours import (
+    COUNT,
+    FINE,
+    Arranged,
+    Neighbours,
+    arrange,
+    find_neighbours,
+)
 from dense_tta_ros.models.plane_fit import fit_planes
+from dense_tta_ros.models.static import constant
 
 CELL_PX = 4
 MAX_CELLS = 36_000  # larger images get larger cells
@@ -34,7 +43,7 @@ HEADS = {
 
 
 class Context(NamedTuple):
-    """What `encode` works out once about the points. Maps are (B, K or 1, h, w)."""
+    """What `survey` works out once about the points. Maps are (B, K or 1, h, w)."""
 
     neighbours: Neighbours
     colour: Tensor  # (B, 3, 2h, 2w), standardised
@@ -42,6 +51,10 @@ class Context(NamedTuple):
     z: Tensor  # each neighbour's inverse depth over `base`, less one
     offset: Tensor  # z, squashed
     log_distance: Tensor
+    residual: Tensor  # each neighbour's distance from that plane, squashed
+    geometry: Tensor  # (B, 8, h, w)
+    point_colour: Tensor  # (N, 3)
+    contrast: Tensor  # how far each neighbour's colour is from the cell's
 
 
 def _activation(channels: int) -> nn.Sequential:
@@ -68,6 +81,7 @@ def _grid_for(height: int, width: int) -> tuple[int, int]:
 class PlaneNet(CompletionModel):
     image_channels = 16
     depth_channels = 24
+    static = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -90,40 +104,44 @@ class PlaneNet(CompletionModel):
         self.head.weight.data *= 0.3
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def encode(self, image: Tensor, sparse_depth_m: Tensor) -> Features:
+    def arrange(self, sparse_depth_m: np.ndarray, device: torch.device) -> Arranged:
+        return arrange(sparse_depth_m, _grid_for(*sparse_depth_m.shape[1:]), device)
+
+    def survey(self, image: Tensor, *points: Tensor) -> Context:
         rows, columns = _grid_for(*image.shape[2:])
         colour = F.interpolate(image, (rows * FINE, columns * FINE), mode="bilinear")
         thinned = colour[..., ::4, ::4]
         deviation, mean = torch.std_mean(thinned, dim=(1, 2, 3), keepdim=True)
         colour.sub_(mean).div_(deviation + 0.02)
 
-        near = find_neighbours(sparse_depth_m, (rows, columns))
+        near = find_neighbours(Arranged(*points))
         inverse = near.gather(near.inverse_depth)
         log_distance = (near.dx * near.dx).addcmul_(near.dy, near.dy).add_(0.3).log_()
         plain = fit_planes(near.dx, near.dy, inverse, torch.softmax(-1.5 * log_distance, 1), 0.05)
         base = plain.value.clamp(inverse.amin(1, keepdim=True), inverse.amax(1, keepdim=True))
         z = (inverse / base).sub_(1)
         residual = _squash(plain.residuals(near.dx, near.dy, inverse) / base)
-        context = Context(near, colour, base, z, _squash(z), log_distance)
-
+        offset, point_colour = _squash(z), _rows(colour, near.fine_cell)
         geometry = [
             near.dx[:, :1],
             near.dy[:, :1],
             near.gap.log(),
-            context.offset[:, :1],
-            context.offset.amin(1, keepdim=True),
-            context.offset.amax(1, keepdim=True),
+            offset[:, :1],
+            offset.amin(1, keepdim=True),
+            offset.amax(1, keepdim=True),
             _squash(plain.slope_x / base),
             _squash(plain.slope_y / base),
         ]
-        depth = self.depth_branch(residual, log_distance, torch.cat(geometry, 1))
-        return Features(self.image_branch(colour), self.depth_activation(depth), context)
+        shape = (base, z, offset, log_distance, residual, torch.cat(geometry, 1))
+        return Context(near, colour, *shape, point_colour, _contrast(near, colour, point_colour))
+
+    def encode(self, context: Context) -> Features:
+        depth = self.depth_branch(context.residual, context.log_distance, context.geometry)
+        return Features(self.image_branch(context.colour), self.depth_activation(depth), context)
 
     def decode(self, features: Features) -> Estimate:
         context: Context = features.context
-        near = context.neighbours
-        point_colour = _rows(context.colour, near.fine_cell)
-        contrast = self._contrast(context, point_colour)
+        near, point_colour, contrast = context.neighbours, context.point_colour, context.contrast
         fused = self._unet(
             self.fuse_activation(self.fuse(features.image, features.depth, contrast))
         )
@@ -132,7 +150,7 @@ class PlaneNet(CompletionModel):
         reach, likeness, target, focus, ridge, bend = head["terms"].split(1, 1)
 
         # A point weighs more if it is close, alike in colour and key, and at the expected depth.
-        oddness = _squash(near.inverse_depth / context.base.view(-1)[near.cell] - 1)
+        oddness = _squash(near.inverse_depth / _rows(context.base, near.cell)[:, 0] - 1)
         described = torch.cat([_rows(fused, near.cell), point_colour, oddness[:, None]], 1)
         trust, *keys = self.point_head(described).float().T.contiguous()
         logit = head["slot"] + near.gather(trust - sum(key * key for key in keys) / 2)
@@ -158,16 +176,6 @@ class PlaneNet(CompletionModel):
             3 * head["support"],
         )
 
-    @staticmethod
-    def _contrast(context: Context, point_colour: Tensor) -> Tensor:
-        """Return (B, K, h, w): how far each neighbour's colour is from the cell's."""
-        cell_colour = F.avg_pool2d(context.colour, FINE).contiguous().split(1, 1)
-        red, green, blue = (
-            context.neighbours.gather(of_point).sub_(of_cell).abs_()
-            for of_point, of_cell in zip(point_colour.T.contiguous(), cell_colour, strict=True)
-        )
-        return red.add_(green).add_(blue).mul_(2).add_(1).log_()
-
     def _unet(self, maps: Tensor) -> Tensor:
         skips = []
         for down, mix in zip(self.down, self.mix, strict=True):
@@ -180,6 +188,15 @@ class PlaneNet(CompletionModel):
         return maps
 
 
+def _contrast(near: Neighbours, colour: Tensor, point_colour: Tensor) -> Tensor:
+    cell_colour = F.avg_pool2d(colour, FINE).contiguous().split(1, 1)
+    red, green, blue = (
+        near.gather(of_point).sub_(of_cell).abs_()
+        for of_point, of_cell in zip(point_colour.T.contiguous(), cell_colour, strict=True)
+    )
+    return red.add_(green).add_(blue).mul_(2).add_(1).log_()
+
+
 def _upsample(values: Tensor, logits: Tensor) -> Tensor:
     """Double (B, 1, h, w) values. Each output blends its 4 nearest cells: bilinearly at logit 0."""
     batch, _, height, width = values.shape
@@ -190,6 +207,6 @@ def _upsample(values: Tensor, logits: Tensor) -> Tensor:
         for right in (-1, 1)
         for dy, dx in ((0, 0), (0, right), (down, 0), (down, right))
     ]
-    bilinear = values.new_tensor([9.0, 3.0, 3.0, 1.0]).log().view(4, 1, 1)
+    bilinear = constant((9, 3, 3, 1), values.device).log().view(4, 1, 1)
     weight = torch.softmax(2 * logits.reshape(batch, 4, 4, height, width) + bilinear, 2)
     return F.pixel_shuffle((weight * torch.cat(sources, 1).view_as(weight)).sum(2), FINE)

@@ -7,6 +7,8 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor
 
+from dense_tta_ros.models.static import constant
+
 Shape = tuple[int, int]
 
 
@@ -72,7 +74,7 @@ class Preprocessing:
     def to_input(self, image: Tensor, scale: float = 1) -> Tensor:
         """Turn (B, 3, H, W) RGB in 0-1 into the network's input."""
         shape = image.shape[2], image.shape[3]
-        mean, std = image.new_tensor([self.mean, self.std])[..., None, None]
+        mean, std = constant((self.mean, self.std), image.device)[..., None, None]
         values = (image - mean) / std
         if any(margins := self.margins(shape)):
             values = F.pad(values, margins, "reflect" if self.padding == "reflect" else "constant")

@@ -1,143 +1,206 @@
-"""adapt_node: callbacks pair messages, and the engine's threads do the rest."""
+"""adapt_node: the lifecycle, services and parameters around a pipeline."""
 
-import re
 import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
-from rclpy.qos import qos_profile_sensor_data
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rcl_interfaces.msg import SetParametersResult
+from rclpy.clock import Clock, ClockType
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from std_srvs.srv import Trigger
 
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.engine.hardware import limit_cpu_use
-from dense_tta_ros.engine.live import LiveEngine
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.frame import Frame, Prediction
-from dense_tta_ros.ros.base import LATCHED, SchemaNode, message_type, overridable_qos, topic_name
+from dense_tta_ros.ros.base import RCLPY_PARAMETERS, SchemaNode, message_type
+from dense_tta_ros.ros.health import REPEAT_S, WARN, Health, Status
+from dense_tta_ros.ros.keeper import Keeper
 from dense_tta_ros.ros.outputs import Outputs
-from dense_tta_ros.sensors.assembler import Assembler, Capture, UnplacedCloudError
-from dense_tta_ros.sensors.late_ranges import LateRanges
-from dense_tta_ros.settings import load_settings
+from dense_tta_ros.ros.pipeline import Pipeline
+from dense_tta_ros.settings import CHANGEABLE, load_settings
 
-THROTTLE_S = 5.0
-MAX_KINDS_OF_ERROR = 100
-SILENCE_CHECK_S = 4.0
-SILENCE_REPEAT_S = 30.0
+DIAGNOSTICS_PERIOD_S = 1.0
 
 
-class AdaptNode(SchemaNode):
+class AdaptNode(SchemaNode, LifecycleNode):
+    """Configuring loads the model, and activating subscribes. Deactivating keeps what is learnt."""
+
     def __init__(self) -> None:
         super().__init__("adapt_node")
-        self._settings = settings = load_settings(self.given_parameters())
-        self.declare_settings(settings)
-        range_input = settings.range_input
-        needs_tf = range_input == "points" and not settings.sensors.extrinsics
-        if needs_tf and message_type("tf") is None:
-            problem = "tf2_msgs is not installed, so TF cannot be read: set sensors.extrinsics"
-            if settings.task == "completion":
-                raise InputError(problem)
-            self.get_logger().warning(f"not learning from LiDAR: {problem}")
-            needs_tf, range_input = False, "none"
+        self._given = self.given_parameters()
+        self._overridden = set(self.get_parameters_by_prefix(""))
+        self._settings = settings = load_settings(self._given)
+        self.declare_settings(settings, CHANGEABLE)
+        self.add_on_set_parameters_callback(self._change)
+        self._topics = self._input_topics()
         limit_cpu_use(settings.cpu_use)
-        engine = Engine(settings)
-        self._outputs = Outputs(self, settings.task)
-        self._assembler = Assembler(
-            settings.sensors, self.resolve_topic_name("image"), settings.task
-        )
-        self._late, self._answered_before = LateRanges(), 0
-        self._logged_at: dict[str, float] = {}
+        self._configured, self._active = ExitStack(), ExitStack()
+        self._engine: Engine | None = None
+        self._pipeline: Pipeline | None = None
+        self._failure: Exception | None = None
+        self._starting, self._idle_logged_s = settings.autostart, -REPEAT_S
 
-        inputs = ["image"] if settings.task == "segmentation" else ["image", "camera_info"]
-        inputs += [] if range_input == "none" else [range_input]
-        for topic in inputs:
-            with overridable_qos() as options:
-                self.create_subscription(
-                    message_type(topic),
-                    topic,
-                    partial(self._receive, topic),
-                    qos_profile_sensor_data,
-                    qos_overriding_options=options,
-                )
-        for topic, qos in (("tf", 100), ("tf_static", LATCHED)) if needs_tf else ():
-            self.create_subscription(
-                message_type(topic), topic_name(topic), partial(self._receive, topic), qos
-            )
-        self.create_timer(SILENCE_CHECK_S, self._explain_silence)
-        self._live = LiveEngine(
-            engine, settings.learn_share, self._answer, self._report, self._to_learn
-        )
-        self.get_logger().info(
-            f"{settings.method} on {engine.device} in {engine.precision}, listening to "
-            + ", ".join(map(self.resolve_topic_name, inputs))
-        )
+        services: dict[str, Callable[[Engine], str]] = {
+            "freeze": partial(self._freeze, True),
+            "resume": partial(self._freeze, False),
+            "reset": self._reset,
+            "save": lambda _: f"saved to {self._keeper.save()}",
+        }
+        for name, act in services.items():
+            self.create_service(Trigger, f"~/{name}", partial(self._serve, act))
+        service = self._service_change_state
+        service.callback = partial(_refusing_invalid, service.callback)
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        # A paused /clock is one of the silences to explain.
+        steady = Clock(clock_type=ClockType.STEADY_TIME)
+        self.create_timer(DIAGNOSTICS_PERIOD_S, self._diagnose, clock=steady)
+        for transition in (self.trigger_configure, self.trigger_activate) * self._starting:
+            transition()
+            if self._failure:
+                self.close()
+                raise self._failure
+        self._starting = False
+
+    def on_configure(self, _: Any) -> TransitionCallbackReturn:
+        return self._attempt(self._configure, self._configured)
+
+    def on_activate(self, _: Any) -> TransitionCallbackReturn:
+        return self._attempt(self._activate, self._active)
+
+    def on_deactivate(self, _: Any) -> TransitionCallbackReturn:
+        return self._attempt(self._active.close, self._active)
+
+    def on_cleanup(self, _: Any) -> TransitionCallbackReturn:
+        return self._attempt(self.close, self._configured)
+
+    def on_shutdown(self, state: Any) -> TransitionCallbackReturn:
+        return self.on_cleanup(state)
 
     def close(self) -> None:
-        self._live.close()
-        self.get_logger().info(
-            f"answered {self._live.answered} frames and learnt from {self._live.learned}"
-        )
+        self._active.close()
+        self._configured.close()
 
-    def _receive(self, topic: str, message: Any) -> None:
+    def _attempt(self, act: Callable[[], None], undo: ExitStack) -> TransitionCallbackReturn:
+        """rclpy would swallow the exception."""
         try:
-            self._assembler.add(topic, message)
+            act()
         except Exception as error:
-            self._report("dropped a frame", error)
-        while True:
-            try:
-                if not (capture := self._assembler.take()):
-                    return
-                if capture.ranges is None or self._settings.task == "completion":
-                    self._live.submit(capture)
-                else:
-                    self._late.put(capture)
-            except UnplacedCloudError as error:
-                self._report("not learning from LiDAR", error)
-            except Exception as error:
-                self._report("dropped a frame", error)
+            undo.close()
+            if self._starting:
+                self._failure = error
+            else:
+                self.get_logger().error(
+                    str(error) if isinstance(error, InputError) else repr(error)
+                )
+            return TransitionCallbackReturn.FAILURE
+        return TransitionCallbackReturn.SUCCESS
 
-    def _answer(self, capture: Capture, frame: Frame, prediction: Prediction) -> None:
-        self._outputs.publish(capture, frame, prediction)
-        if capture.ranges is not None:
-            self._check_view(capture, frame, "the depth is all NaN")
+    def _configure(self) -> None:
+        engine = Engine(self._settings)
+        keeper = self._configured.enter_context(closing(Keeper(self, engine)))
+        outputs = self._configured.enter_context(closing(Outputs(self, self._settings.task)))
+        self._engine, self._keeper, self._outputs = engine, keeper, outputs
+        self._configured.callback(vars(self).update, _engine=None, _keeper=None, _outputs=None)
 
-    def _to_learn(self, frame: Frame) -> Frame | None:
-        """While a LiDAR teaches depth, only the frames that it pairs with are learnt from."""
-        if not (capture := self._late.take(frame.stamp_ns)):
-            return None if self._late.flowing else frame
-        paired = capture.decode()
-        self._check_view(capture, paired, "it teaches nothing")
-        return paired
-
-    def _check_view(self, capture: Capture, frame: Frame, result: str) -> None:
-        if not frame.sparse_depth_m.any():
-            self._log_error(
-                f"no point from frame {capture.ranges.header.frame_id!r} falls in the view of "
-                f"{frame.frame_id!r}, so {result}: check the transform, and that "
-                "the image's frame is optical (z forward)"
-            )
-
-    def _report(self, consequence: str, error: Exception) -> None:
-        self._log_error(f"{consequence}: {error if isinstance(error, InputError) else repr(error)}")
-
-    def _explain_silence(self) -> None:
-        reason = self._assembler.explain_silence(self._settings.range_input)
-        teaching_only = (
-            self._settings.task == "depth" and self._live.answered > self._answered_before
+    def _activate(self) -> None:
+        assert self._engine
+        engine, log = self._engine, self.get_logger()
+        pipeline = Pipeline(self, engine, self._outputs, self._topics, self._overridden)
+        self._pipeline, self._health, live = pipeline, Health(pipeline), pipeline.live
+        self._active.callback(vars(self).update, _pipeline=None, _health=None)
+        self._active.callback(
+            lambda: log.info(f"answered {live.answered} frames and learnt from {live.learned}")
         )
-        self._answered_before = self._live.answered
-        if reason and self._due(reason, SILENCE_REPEAT_S):
-            result = "not learning from LiDAR" if teaching_only else "no output"
-            self.get_logger().warning(f"{result}: {reason}")
+        self._active.callback(pipeline.close)
+        log.info(
+            f"{self._settings.method} on {engine.device} in {engine.precision}, "
+            f"listening to {', '.join(pipeline.inputs.names.values())}"
+        )
 
-    def _log_error(self, text: str) -> None:
-        if self._due(text, THROTTLE_S):
-            self.get_logger().error(text)
+    def _input_topics(self) -> list[str]:
+        settings = self._settings
+        topics = ["image"] if settings.task == "segmentation" else ["image", "camera_info"]
+        if settings.range_input != "points" or settings.sensors.extrinsics:
+            return topics + [settings.range_input] * (settings.range_input != "none")
+        if message_type("tf"):
+            return [*topics, "points", "tf", "tf_static"]
+        problem = "tf2_msgs is not installed, so TF cannot be read: set sensors.extrinsics"
+        if settings.task == "completion":
+            raise InputError(problem)
+        self.get_logger().warning(f"not learning from LiDAR: {problem}")
+        return topics
 
-    def _due(self, text: str, period_s: float) -> bool:
-        """Throttle each kind of message by itself, so that one fault cannot hide another."""
-        kind, now = re.sub(r"'[^']*'|[-+\d.]+", "", text), time.monotonic()
-        if now - self._logged_at.get(kind, -period_s) < period_s:
-            return False
-        if len(self._logged_at) >= MAX_KINDS_OF_ERROR:
-            self._logged_at.clear()
-        self._logged_at[kind] = now
-        return True
+    def _change(self, parameters: list[Any]) -> SetParametersResult:
+        changes = {x.name: x.value for x in parameters if not x.name.startswith(RCLPY_PARAMETERS)}
+        try:
+            settings = load_settings(self._given | changes)
+            if self._settings.sensors.extrinsics and not settings.sensors.extrinsics:
+                raise InputError("going over from sensors.extrinsics to TF takes a restart")
+        except InputError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        self._given, self._settings = self._given | changes, settings
+        if self._engine:
+            self._engine.change(settings)
+        if self._pipeline:
+            self._pipeline.assembler.settings = settings.sensors
+        return SetParametersResult(successful=True)
+
+    def _serve(self, act: Callable[[Engine], str], _: Any, response: Any) -> Any:
+        try:
+            if self._engine is None:
+                raise InputError("the node is not configured")
+            if self._engine.guard is None:
+                raise InputError(f"the method {self._settings.method} learns nothing")
+            response.success, response.message = True, act(self._engine)
+        except (InputError, OSError) as error:
+            response.success, response.message = False, str(error)
+        self.get_logger().info(response.message)
+        return response
+
+    @staticmethod
+    def _freeze(frozen: bool, engine: Engine) -> str:
+        engine.frozen = frozen
+        return "learning is frozen" if frozen else "learning has resumed"
+
+    @staticmethod
+    def _reset(engine: Engine) -> str:
+        engine.reset()
+        return "back at the source model"
+
+    def _diagnose(self) -> None:
+        if self._pipeline:
+            statuses = self._health.check()
+        else:
+            why = f"no output: the node is {self._state_machine.current_state[1]}, not active"
+            statuses = [Status("answers", WARN, why, {})]
+            if time.monotonic() - self._idle_logged_s > REPEAT_S:
+                self._idle_logged_s = time.monotonic()
+                self.get_logger().warning(why)
+        message = DiagnosticArray(status=[self._status_message(each) for each in statuses])
+        message.header.stamp = self.get_clock().now().to_msg()
+        self._diagnostics.publish(message)
+
+    def _status_message(self, status: Status) -> DiagnosticStatus:
+        return DiagnosticStatus(
+            level=bytes([status.level]),
+            name=f"{self.get_fully_qualified_name().lstrip('/')}: {status.name}",
+            message=status.message,
+            hardware_id=str(self._engine.device) if self._engine else "none",
+            values=[
+                KeyValue(key=key, value=str(round(float(x), 4) if isinstance(x, float) else x))
+                for key, x in status.values.items()
+                if x is not None
+            ],
+        )
+
+
+def _refusing_invalid(change_state: Callable[[Any, Any], Any], request: Any, response: Any) -> Any:
+    """Before Kilted, a transition that the state lacks would raise out of the executor."""
+    try:
+        return change_state(request, response)
+    except Exception:
+        response.success = False
+        return response

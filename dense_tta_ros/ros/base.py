@@ -14,7 +14,7 @@ from rclpy.qos_overriding_options import QoSOverridingOptions
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.sensors.messages import TOPICS
-from dense_tta_ros.settings import bounds, describe
+from dense_tta_ros.settings.group import bounds, describe
 
 LATCHED = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 RCLPY_PARAMETERS = ("use_sim_time", "start_type_description_service", "qos_overrides")
@@ -61,10 +61,14 @@ class SchemaNode(Node):
             key: each.value for key, each in given.items() if not key.startswith(RCLPY_PARAMETERS)
         }
 
-    def declare_settings(self, settings: BaseModel) -> None:
+    def declare_settings(self, settings: BaseModel, changeable: tuple[str, ...] = ()) -> None:
         """Show the values in force to `ros2 param`, with their descriptions and ranges."""
         for key, value, field in describe(settings):
-            descriptor = ParameterDescriptor(description=field.description, read_only=True)
+            fixed = not key.startswith(changeable)
+            # Dynamic typing lets `ros2 param set` give 1 for 1.0. The schema checks the value.
+            descriptor = ParameterDescriptor(
+                description=field.description, read_only=fixed, dynamic_typing=not fixed
+            )
             limits = bounds(field)
             low, high = limits.get("ge"), limits.get("le", limits.get("lt"))
             if low is not None and isinstance(value, float):

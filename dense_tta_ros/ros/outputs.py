@@ -23,6 +23,7 @@ Builders = dict[str, Callable[[], Any]]
 
 class Outputs:
     def __init__(self, node: Node, task: str) -> None:
+        self._node = node
         with overridable_qos() as options:
             self._publishers = {
                 name: node.create_publisher(
@@ -31,11 +32,17 @@ class Outputs:
                 for name, kind in (LABEL_TYPES if task == "segmentation" else DEPTH_TYPES).items()
             }
 
-    def publish(self, capture: Capture, frame: Frame, prediction: Prediction) -> None:
+    def close(self) -> None:
+        for publisher in self._publishers.values():
+            self._node.destroy_publisher(publisher)
+
+    def publish(
+        self, capture: Capture, frame: Frame, prediction: Prediction, max_error_m: float
+    ) -> None:
         if isinstance(prediction, LabelPrediction):
             builders = _label_builders(frame, prediction)
         else:
-            builders = _depth_builders(capture, frame, prediction)
+            builders = _depth_builders(capture, frame, prediction, max_error_m)
         for name, publisher in self._publishers.items():
             if publisher.get_subscription_count():
                 publisher.publish(builders[name]())
@@ -53,7 +60,9 @@ def _label_builders(frame: Frame, prediction: LabelPrediction) -> Builders:
     }
 
 
-def _depth_builders(capture: Capture, frame: Frame, prediction: DepthPrediction) -> Builders:
+def _depth_builders(
+    capture: Capture, frame: Frame, prediction: DepthPrediction, max_error_m: float
+) -> Builders:
     depth_m = prediction.masked(prediction.depth_m)
 
     def camera_info() -> Any:
@@ -62,11 +71,12 @@ def _depth_builders(capture: Capture, frame: Frame, prediction: DepthPrediction)
         return info
 
     def points() -> bytes:
-        colours = frame.image.reshape(-1, 3).take(np.flatnonzero(depth_m > 0), axis=0)
+        trusted_m = depth_m * ~(prediction.uncertainty_m > max_error_m) if max_error_m else depth_m
+        colours = frame.image.reshape(-1, 3).take(np.flatnonzero(trusted_m > 0), axis=0)
         red, green, blue = colours.T.astype(np.uint32)
         packed = (red << 16 | green << 8 | blue).view(np.float32)
         head = header(frame.stamp_ns, frame.frame_id)
-        return serialize(cloud_message(capture.camera.unproject(depth_m), head, rgb=packed))
+        return serialize(cloud_message(capture.camera.unproject(trusted_m), head, rgb=packed))
 
     return {
         "image": lambda: _image(frame, depth_m),

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.settings import METHODS
+from dense_tta_ros.ros.parameter_files import check_parameter_file
+from dense_tta_ros.sensors.topics import camera_info_beside
+from dense_tta_ros.settings.methods import METHODS
 
 LAUNCH_ARGUMENTS = {
-    "image": ("image", "Colour or grey sensor_msgs/Image."),
+    "image": ("image", "Colour or grey sensor_msgs/Image or CompressedImage."),
     "camera_info": ("", "Its sensor_msgs/CameraInfo. Empty: camera_info beside the image."),
     "points": ("points", "sensor_msgs/PointCloud2 from the LiDAR."),
     "sparse_depth": ("", "A depth image registered to the camera, used instead of points."),
@@ -55,8 +57,7 @@ def adapt_plan(arguments: Mapping[str, str]) -> list[NodeSpec]:
     given = {
         name: arguments.get(name) or default for name, (default, _) in LAUNCH_ARGUMENTS.items()
     }
-    folder, slash, _ = given["image"].rpartition("/")
-    given["camera_info"] = given["camera_info"] or f"{folder}{slash}camera_info"
+    given["camera_info"] = given["camera_info"] or camera_info_beside(given["image"])
     remappings = {
         topic: given[topic]
         for topic in ("image", "camera_info", "points", "sparse_depth")
@@ -67,9 +68,9 @@ def adapt_plan(arguments: Mapping[str, str]) -> list[NodeSpec]:
         parameters["range_input"] = "sparse_depth"
 
     files = (str(Path(given["params_file"]).expanduser()),) if given["params_file"] else ()
-    if files and not Path(files[0]).is_file():
-        raise InputError(f"params_file {files[0]} does not exist")
     tasks = parse_tasks(given["tasks"])
+    for file in files:
+        check_parameter_file(Path(file), given["namespace"], [f"dense_tta_{x}" for x in tasks])
     by_task = {
         "method": _methods(given["method"], tasks),
         "model": _models(given["model"], tasks),

@@ -9,8 +9,10 @@ from pydantic import Field
 from dense_tta_ros.data.readers import open_source
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.ros.base import LATCHED, SchemaNode, message_type, topic_name
-from dense_tta_ros.sensors.messages import TOPICS, serialize
-from dense_tta_ros.settings import Group, validated
+from dense_tta_ros.sensors.compressed import is_compressed
+from dense_tta_ros.sensors.images import decode_colour, decode_depth
+from dense_tta_ros.sensors.messages import TOPICS, image_message, serialize
+from dense_tta_ros.settings.group import Group, validated
 
 QUEUE_DEPTH = 5
 SETTLE_S = 1.0  # for discovery before the first frame, and for delivery after the last
@@ -83,6 +85,9 @@ class ReplayNode(SchemaNode):
         """Publish the source once. False means that the node was stopped meanwhile."""
         due_s, last_ns = None, 0
         for topic, time_ns, content in self._source.with_progress("Replaying"):
+            if is_compressed(content):  # the publishers are made before the first message is read
+                pixels = (decode_colour if topic == "image" else decode_depth)(content)
+                content = image_message(pixels, content.header)
             data = serialize(content)
             now_s = time.monotonic()
             due_s = (

@@ -19,7 +19,7 @@ from dense_tta_ros.ros.base import SchemaNode, message_type, output_prefix
 from dense_tta_ros.ros.plan import parse_tasks
 from dense_tta_ros.sensors.images import decode_colour, decode_depth, decode_labels, read_pixels
 from dense_tta_ros.sensors.messages import stamp_ns
-from dense_tta_ros.settings import Group, validated
+from dense_tta_ros.settings.group import Group, validated
 
 SCORES_VERSION = 1
 QUEUE_DEPTH = 10
@@ -147,7 +147,7 @@ class ScoreNode(SchemaNode):
         if truth is not None and (truth.height, truth.width) != maps[0].shape:
             raise InputError(f"the reference is {truth.width}x{truth.height}, unlike the answer")
         if truth is not None and task == "segmentation":
-            self._boards[task].add_labels(1, segment, maps[0], decode_labels(truth))
+            self._boards[task].add_labels(1, segment, maps[0], maps[1], decode_labels(truth))
         elif truth is not None:
             figures = self._errors(maps[0], maps[1], decode_depth(truth))
         self._boards[task].add(1, segment, figures)

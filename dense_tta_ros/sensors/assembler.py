@@ -1,22 +1,26 @@
 """Messages in, frames out: the one path shared by the node, bags and data sets."""
 
-from dataclasses import dataclass
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
-from dense_tta_ros.sensors.camera import Camera, decode_camera, is_rectified, nominal_camera
+from dense_tta_ros.sensors.camera import Camera, decode_camera, nominal_camera, without_baseline
 from dense_tta_ros.sensors.clouds import decode_cloud
-from dense_tta_ros.sensors.images import decode_colour, decode_depth
+from dense_tta_ros.sensors.images import decode_colour, decode_depth, image_shape
+from dense_tta_ros.sensors.limits import check_cloud_size
 from dense_tta_ros.sensors.messages import stamp_ns
 from dense_tta_ros.sensors.pairing import Pairer
 from dense_tta_ros.sensors.projection import transform_points
+from dense_tta_ros.sensors.topics import is_rectified
 from dense_tta_ros.sensors.transforms import TransformTree, pose_matrix
 from dense_tta_ros.settings import SensorSettings
 
-PAIR = "a pair"  # noted among the topics seen
+FEW_POINTS, FEW_SHARE = 200, 0.005  # in view: under both, a cloud is misplaced
 
 
 class UnplacedCloudError(InputError):
@@ -38,6 +42,12 @@ class Capture:
     ranges: Any
     camera: Camera
     extrinsics: np.ndarray | None
+    made_s: float = field(default_factory=time.monotonic)
+
+    @property
+    def skew_s(self) -> float:
+        """How far the image's stamp is ahead of the range data's."""
+        return (stamp_ns(self.image) - stamp_ns(self.ranges)) / 1e9
 
     def decode(self) -> Frame:
         image = decode_colour(self.image)
@@ -45,12 +55,12 @@ class Capture:
             sparse_m = np.zeros(self.camera.shape, np.float32)
         elif self.extrinsics is not None:
             sparse_m = self.project(decode_cloud(self.ranges)[0])
-        elif (self.ranges.height, self.ranges.width) == self.camera.shape:
+        elif (shape := image_shape(self.ranges)) == self.camera.shape:
             sparse_m = decode_depth(self.ranges)
         else:
             raise InputError(
-                f"sparse_depth is {self.ranges.width}x{self.ranges.height} but the image is "
-                f"{self.image.width}x{self.image.height}: it must be registered to the image"
+                f"sparse_depth is {shape[1]}x{shape[0]} but the image is "
+                f"{image.shape[1]}x{len(image)}: it must be registered to the image"
             )
         return Frame(
             image,
@@ -58,6 +68,25 @@ class Capture:
             self.camera.intrinsics,
             stamp_ns(self.image),
             self.image.header.frame_id,
+        )
+
+    def view_problem(self, frame: Frame) -> str:
+        """Say so if next to none of the range data lands on the decoded frame."""
+        if (
+            self.ranges is None
+            or (seen := np.count_nonzero(frame.sparse_depth_m > 0)) >= FEW_POINTS
+        ):
+            return ""
+        if self.extrinsics is None:
+            return "" if seen else "sparse_depth holds no depth"
+        if not (total := self.ranges.width * self.ranges.height):
+            return "the cloud has no points"
+        if seen > FEW_SHARE * total:
+            return ""
+        return (
+            f"few points ({seen} of {total}) from frame {self.ranges.header.frame_id!r} fall in "
+            f"the view of {frame.frame_id!r}: check the transform, and that the image's frame is "
+            "optical (z forward)"
         )
 
     def project(self, points_m: np.ndarray) -> np.ndarray:
@@ -76,31 +105,31 @@ class Assembler:
     def __init__(
         self, settings: SensorSettings, image_topic: str = "image", task: str = "completion"
     ) -> None:
-        self._settings = settings
+        self.settings, self._image_topic = settings, image_topic
         self._needs_ranges, self._needs_info = task == "completion", task != "segmentation"
-        geometry = settings.image_geometry
-        self._rectified = geometry == "rectified" or (
-            geometry == "auto" and is_rectified(image_topic)
-        )
-        pose = [float(word) for word in settings.extrinsics.split()]
-        self._extrinsics = pose_matrix(pose) if pose else None
-        self._pairer = Pairer(round(settings.max_skew_s * 1e9))
-        self._transforms = TransformTree()
+        self._pairer, self._transforms = Pairer(0), TransformTree()
         self._camera_info: Any = None
         self._pairs: list[tuple[Any, Any]] = []
-        self._seen: set[str] = set()
 
     def add(self, topic: str, message: Any) -> None:
-        self._seen.add(topic)
+        """A message past the limits raises `InputError`, and is not kept."""
+        self._pairer.max_skew_ns = round(self.settings.max_skew_s * 1e9)
         if topic == "camera_info":
             self._camera_info = message
         elif topic in ("tf", "tf_static"):
             self._transforms.add(message, static=topic == "tf_static")
         elif topic == "image":
+            image_shape(message)
             self._pairs += [] if self._needs_ranges else [(message, None)]
-            self._pairs += self._pairer.add(0, stamp_ns(message), message)
+            self._pairs += (
+                self._pairer.add(0, stamp_ns(message), message) if self._needs_info else []
+            )
         elif topic in ("points", "sparse_depth"):
-            offset_ns = round(self._settings.range_offset_s * 1e9)
+            if topic == "points":
+                check_cloud_size(message.width * message.height)
+            else:
+                image_shape(message)
+            offset_ns = round(self.settings.range_offset_s * 1e9)
             self._pairs += self._pairer.add(1, stamp_ns(message) + offset_ns, message)
         if self._lacks_info():
             del self._pairs[:-1]
@@ -116,40 +145,58 @@ class Assembler:
         if not self._pairs or self._lacks_info():
             return None
         image, ranges = self._pairs.pop(0)
-        if ranges is not None:
-            self._seen.add(PAIR)
-        shape = (image.height, image.width)
-        if self._camera_info is None:
-            camera = nominal_camera(shape)
-        else:
-            camera = decode_camera(self._camera_info, shape, self._rectified)
-        extrinsics = self._extrinsics if hasattr(ranges, "fields") else None
-        if hasattr(ranges, "fields") and extrinsics is None:
-            try:
-                extrinsics = self._transforms.lookup(
-                    image.header.frame_id, ranges.header.frame_id, stamp_ns(image)
-                )
-            except InputError as error:
-                if self._needs_ranges:
-                    raise
-                raise UnplacedCloudError(str(error)) from None
-        return Capture(image, self._camera_info, ranges, camera, extrinsics)
+        info, shape = self._camera_info, image_shape(image)
+        camera = nominal_camera(shape) if info is None else self._camera(info, shape)
+        # By ROS's convention both cameras of a stereo pair stamp the left one's frame, and P holds
+        # the baseline. Many drivers stamp each one's own, and then TF holds it as well.
+        if camera.shift_m.any() and self._transforms.has_frame_at(
+            image.header.frame_id, camera.shift_m
+        ):
+            info = without_baseline(info)
+            camera = self._camera(info, shape)
+        extrinsics = self._extrinsics(image, ranges) if hasattr(ranges, "fields") else None
+        return Capture(image, info, ranges, camera, extrinsics)
 
-    def explain_silence(self, range_topic: str) -> str | None:
-        """Say why nothing has been paired since the last call, or None if nothing is amiss."""
-        seen, self._seen = self._seen, set()
-        if PAIR in seen:
+    def _camera(self, info: Any, shape: tuple[int, int]) -> Camera:
+        geometry = self.settings.image_geometry
+        rectified = geometry == "rectified" or (
+            geometry == "auto" and is_rectified(self._image_topic)
+        )
+        return decode_camera(info, shape, rectified)
+
+    def _extrinsics(self, image: Any, cloud: Any) -> np.ndarray:
+        if pose := self.settings.extrinsics.split():
+            return pose_matrix([*map(float, pose)])
+        try:
+            return self._transforms.lookup(
+                image.header.frame_id, cloud.header.frame_id, stamp_ns(image)
+            )
+        except InputError as error:
+            if self._needs_ranges:
+                raise
+            raise UnplacedCloudError(str(error)) from None
+
+    @property
+    def offset_s(self) -> float | None:
+        """How far the latest image's stamp is ahead of that of the latest range data."""
+        if len(latest_ns := self._pairer.latest_ns) < 2:
             return None
-        if self._camera_info is not None:
-            seen.add("camera_info")
-        needed = {"image": True, "camera_info": self._needs_info, range_topic: self._needs_ranges}
-        if missing := [topic for topic in needed if needed[topic] and topic not in seen]:
-            return f"nothing is arriving on {', '.join(missing)}"
-        if range_topic not in seen:
-            return None
-        offset_s = (self._pairer.offset_ns or 0) / 1e9
+        return (latest_ns[0] - latest_ns[1]) / 1e9 + self.settings.range_offset_s
+
+    def missing(self, heard: Collection[str], range_topic: str) -> list[str]:
+        """Return the topics that a capture needs beyond those `heard`."""
+        needed = {"image": True, "camera_info": self._lacks_info(), range_topic: self._needs_ranges}
+        return [topic for topic in needed if needed[topic] and topic not in heard]
+
+    def explain_skew(self, range_topic: str) -> str:
+        """Say why streams that both arrive do not pair."""
+        unstamped = 0 in self._pairer.latest_ns
         return (
-            f"no image and {range_topic} are stamped within {self._settings.max_skew_s} s of each "
-            f"other: the latest image is {offset_s:+.3f} s from the latest {range_topic} "
-            "(see sensors.range_offset_s)"
+            f"no image and {range_topic} are stamped within {self.settings.max_skew_s} s of each "
+            f"other: the latest image is {self.offset_s or 0:+.3f} s from the latest {range_topic} "
+            + (
+                "(one has stamps of 0: have its driver set them)"
+                if unstamped
+                else "(see sensors.range_offset_s)"
+            )
         )

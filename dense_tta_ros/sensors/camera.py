@@ -1,6 +1,6 @@
 """sensor_msgs/CameraInfo as a camera model (REP 104)."""
 
-import re
+import copy
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -17,6 +17,7 @@ COEFFICIENT_COUNTS = {
     "equidistant": (4,),
 }
 MIN_FOCAL_PX, MAX_FOCAL_PX = 10, 100_000
+PART_POINTS = 50_000
 _UNMOVED = np.zeros(3)
 
 
@@ -69,9 +70,11 @@ class Camera:
         if not len(points_m):
             return points_m
         distort = cv2.fisheye.projectPoints if self.fisheye else cv2.projectPoints
-        slopes = distort(
-            points_m[:, None].astype(float), _UNMOVED, _UNMOVED, np.eye(3), distortion
-        )[0]
+        # In parts, because OpenCV also returns a Jacobian of thirty numbers a point.
+        parts = np.array_split(points_m[:, None].astype(float), 1 + len(points_m) // PART_POINTS)
+        slopes = np.concatenate(
+            [distort(x, _UNMOVED, _UNMOVED, np.eye(3), distortion)[0] for x in parts]
+        )
         z = points_m[:, 2:]
         return np.hstack([slopes.reshape(-1, 2) * z, z]).astype(np.float32)
 
@@ -81,9 +84,11 @@ def nominal_camera(shape: tuple[int, int]) -> Camera:
     return Camera(pinhole(shape[1], shape), shape, _UNMOVED)
 
 
-def is_rectified(image_topic: str) -> bool:
-    """CameraInfo is the same for raw and rectified images: only the topic's name tells."""
-    return re.search(r"(?<![a-z])rect", image_topic.lower()) is not None
+def without_baseline(info: Any) -> Any:
+    """Return the CameraInfo for a header frame that is the camera's own."""
+    info, projection = copy.copy(info), np.reshape(info.p, (3, 4)) * [1, 1, 1, 0]
+    info.p = projection.ravel()
+    return info
 
 
 def decode_camera(info: Any, shape: tuple[int, int], rectified: bool) -> Camera:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dense_tta_ros.errors import InputError
+from dense_tta_ros.sensors.limits import check_cloud_size
 
 DATATYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "f4", "f8"], start=1))
 MAX_RANGE_M = 1000.0
@@ -18,6 +19,7 @@ def read_field(message: Any, name: str) -> np.ndarray:
         raise InputError(f"the cloud has no numeric field {name!r} (its fields: {names})")
     dtype = np.dtype((">" if message.is_bigendian else "<") + DATATYPES[field.datatype])
     height, width, point_step = message.height, message.width, message.point_step
+    check_cloud_size(height * width)
     if not height * width:
         return np.zeros(0, dtype)
     row_step = message.row_step if height > 1 else width * point_step

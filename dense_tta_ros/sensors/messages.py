@@ -29,11 +29,17 @@ TOPICS = {
     "tf": "tf2_msgs/msg/TFMessage",
     "tf_static": "tf2_msgs/msg/TFMessage",
 }
+IMAGE_TOPICS = ("image", "sparse_depth")  # these may also be compressed
+COMPRESSED = "sensor_msgs/msg/CompressedImage"
 
 
 def _new(name: str, *fields: Any) -> Any:
     package, kind = name.split("/")
     return TYPESTORE.types[f"{package}/msg/{kind}"](*fields)
+
+
+def types_of(topic: str) -> set[str]:
+    return {TOPICS[topic], COMPRESSED} if topic in IMAGE_TOPICS else {TOPICS[topic]}
 
 
 def serialize(message: Any) -> bytes:

@@ -18,21 +18,20 @@ class Pairer:
     """Pairs messages that are each other's nearest in time. Each message is used once."""
 
     def __init__(self, max_skew_ns: int) -> None:
-        self._max_skew_ns = max_skew_ns
+        self.max_skew_ns = max_skew_ns
         self._streams = (_Stream(), _Stream())
 
     @property
-    def offset_ns(self) -> int | None:
-        """How far the first stream's latest stamp is ahead of the second's."""
-        first, second = (stream.last_ns for stream in self._streams)
-        return None if first is None or second is None else first - second
+    def latest_ns(self) -> list[int]:
+        """The latest stamps of the streams that have begun."""
+        return [stream.last_ns for stream in self._streams if stream.last_ns is not None]
 
     def add(self, side: int, stamp_ns: int, message: Any) -> list[tuple[Any, Any]]:
         """Take a message of stream 0 or 1, and return the pairs that are now settled."""
         stream, other = self._streams[side], self._streams[1 - side]
         if stream.last_ns is not None and stamp_ns < stream.last_ns:  # a bag has looped
             stream.queue.clear()
-            while other.queue and other.queue[-1][0] > stamp_ns + self._max_skew_ns:
+            while other.queue and other.queue[-1][0] > stamp_ns + self.max_skew_ns:
                 other.queue.pop()
         elif stream.last_ns is not None:
             stream.periods_ns.append(stamp_ns - stream.last_ns)
@@ -51,7 +50,7 @@ class Pairer:
             late_ns = late.queue[0][0]
             skew_ns = late_ns - early.queue[0][0]
             has_next = len(early.queue) > 1
-            if skew_ns > self._max_skew_ns or (
+            if skew_ns > self.max_skew_ns or (
                 has_next and abs(early.queue[1][0] - late_ns) <= skew_ns
             ):
                 early.queue.popleft()

@@ -13,6 +13,7 @@ from dense_tta_ros.sensors.messages import stamp_ns
 
 HISTORY = 200
 MAX_AGE_NS = 250_000_000
+SAME_PLACE, SAME_FACING = 0.15, 0.99  # as a share of the distance, and as a cosine
 
 
 class _Link(NamedTuple):
@@ -41,8 +42,11 @@ def pose_text(matrix: np.ndarray) -> str:
 class TransformTree:
     def __init__(self) -> None:
         self._links: dict[str, deque[_Link]] = {}
+        self._found: dict[tuple, bool] = {}
 
     def add(self, message: Any, static: bool) -> None:
+        if static:
+            self._found = {}
         for stamped in message.transforms:
             t, q = stamped.transform.translation, stamped.transform.rotation
             parent, child = stamped.header.frame_id.lstrip("/"), stamped.child_frame_id.lstrip("/")
@@ -72,6 +76,24 @@ class TransformTree:
         return np.linalg.inv(_chain(from_target[common], time_ns)) @ _chain(
             from_source[common], time_ns
         )
+
+    def has_frame_at(self, origin: str, position_m: np.ndarray) -> bool:
+        """Say whether a fixed frame lies about there in `origin`, and faces the same way."""
+        key = (origin, *position_m.tolist())
+        if key not in self._found:
+            self._found = {key: any(self._lies_at(x, origin, position_m) for x in self._frames())}
+        return self._found[key]
+
+    def _frames(self) -> set[str]:
+        return {*self._links, *(history[-1].parent for history in self._links.values())}
+
+    def _lies_at(self, name: str, origin: str, position_m: np.ndarray) -> bool:
+        try:
+            pose = self.lookup(origin, name, 0)
+        except InputError:
+            return False
+        near = np.linalg.norm(pose[:3, 3] - position_m) < SAME_PLACE * np.linalg.norm(position_m)
+        return bool(near and pose.diagonal().min() > SAME_FACING)
 
     def _ancestry(self, name: str, time_ns: int) -> dict[str, list[_Link]]:
         """Map a frame and each of its ancestors to the links that lead there."""

@@ -1,5 +1,6 @@
 """Augmented crops of real and simulated frames."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -7,14 +8,15 @@ import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import trange
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Sample
 from dense_tta_ros.methods.support import among_measurements
 from dense_tta_ros.methods.withhold import withheld_patches
+from dense_tta_ros.models.contract import CompletionModel
 from dense_tta_ros.sensors.projection import measured_pixels, unproject
 from dense_tta_ros.sensors.see_through import remove_see_through
+from dense_tta_ros.training.feeding import feed, rendered
 from dense_tta_ros.training.simulated import View, observe, render_room, render_street
 
 CROP = (160, 224)
@@ -25,12 +27,15 @@ BEAM_RAD = np.deg2rad(0.42)
 
 
 class Batch(NamedTuple):
-    """(B, C, H, W) crops. `target_m` is 0 where unknown, and `empty` marks sky and the like."""
+    """(B, C, H, W) crops, and their points as a model has arranged them.
+
+    `target_m` is 0 where unknown, and `empty` marks sky and the like.
+    """
 
     image: Tensor
-    sparse_depth_m: Tensor
     target_m: Tensor
     empty: Tensor
+    points: Sequence[Tensor]
 
 
 @dataclass(frozen=True)
@@ -39,23 +44,33 @@ class TrainingSet:
     simulated: list[View]
 
     @classmethod
-    def build(cls, real: list[Sample], scenes: int, rng: np.random.Generator) -> "TrainingSet":
+    def build(
+        cls, real: list[Sample], scenes: int, rng: np.random.Generator, device: torch.device
+    ) -> "TrainingSet":
         """Render `scenes` streets and rooms, some of them textured with the real images."""
-        views = []
-        for index in trange(scenes, desc="Rendering scenes", disable=None):
+
+        def render(rng: np.random.Generator) -> View:
             photos = [real[i].frame.image for i in rng.permutation(len(real))[:8]]
-            views.append((render_street, render_room)[index % 2](rng, photos))
-        return cls(real, views)
+            return (render_street, render_room)[rng.integers(2)](rng, photos)
+
+        return cls(real, rendered(render, scenes, rng, device))
 
     def sample(self, rng: np.random.Generator) -> Sample:
         if self.real and (not self.simulated or rng.random() < REAL_SHARE):
             return self.real[rng.integers(len(self.real))]
         return observe(self.simulated[rng.integers(len(self.simulated))], rng)
 
-    def batch(self, size: int, rng: np.random.Generator, device: torch.device) -> Batch:
-        fields = zip(*(self._draw(rng) for _ in range(size)), strict=True)
-        image, *maps = (torch.from_numpy(np.stack(field)).to(device) for field in fields)
-        return Batch(image.permute(0, 3, 1, 2), *(each[:, None] for each in maps))
+    def batches(
+        self, model: CompletionModel, size: int, rng: np.random.Generator, device: torch.device
+    ) -> Iterator[Batch]:
+        def draw(rng: np.random.Generator) -> list[Tensor]:
+            fields = zip(*(self._draw(rng) for _ in range(size)), strict=True)
+            image, sparse_m, *maps = map(np.stack, fields)
+            return [*map(torch.from_numpy, (image, *maps)), *model.arrange(sparse_m, device)]
+
+        for drawn in feed(draw, rng, device):
+            image, target_m, empty, *points = (each.to(device) for each in drawn)
+            yield Batch(image.permute(0, 3, 1, 2), target_m[:, None], empty[:, None], points)
 
     def _draw(self, rng: np.random.Generator) -> list[np.ndarray]:
         for _ in range(MAX_TRIES):

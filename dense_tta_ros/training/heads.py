@@ -16,14 +16,15 @@ from torch import Tensor
 from dense_tta_ros.labels import CLASSES, SKY
 from dense_tta_ros.methods.losses import MAX_TARGET_M, RAREST_SHARE, SUPPORT_WEIGHT, log_depth_loss
 from dense_tta_ros.models.dino import PREPROCESSING, DinoNetwork
+from dense_tta_ros.training.feeding import feed
 from dense_tta_ros.training.source import SAVE_EVERY_STEPS, optimise
 from dense_tta_ros.training.views import MIN_GRID, ViewSet
 
-BATCH_SIZE = 8
 # The last steps see whole views under fixed statistics, as answers do. Crops alone leave a bias.
 FINISHING_SHARE, WHOLE_BATCH_SIZE = 0.2, 3
 POOL_VIEWS = 600
-STEPS_PER_VIEW = 3
+FIRST_VIEWS = 32
+CROPS_PER_VIEW = 24
 GUESS_WEIGHT = 0.3
 RARE_CLASS_EMPHASIS = 0.35  # 0 weighs pixels alike, and 1 weighs classes alike
 
@@ -33,6 +34,7 @@ def train_head(
     network: DinoNetwork,
     views: ViewSet,
     steps: int,
+    batch_size: int,
     rng: np.random.Generator,
     device: torch.device,
     bf16: bool,
@@ -44,17 +46,18 @@ def train_head(
     pool: deque[list[Tensor]] = deque(maxlen=POOL_VIEWS)
     precision = torch.autocast(device.type, torch.bfloat16, enabled=bf16)
     rules = replace(PREPROCESSING, fit="none")  # a view is at its size already
+    drawn = feed(lambda rng: [*map(torch.from_numpy, views.draw(rng))], rng, device)
 
     @torch.no_grad()
     def add_view() -> None:
-        image, *targets = (torch.from_numpy(each).to(device) for each in views.draw(rng))
+        image, *targets = (each.to(device) for each in next(drawn))
         with precision:
             encoded = network.encode(rules.to_input(image.float()[None].permute(0, 3, 1, 2)))
         pool.append([*(each.bfloat16() for each in encoded), *(each[None] for each in targets)])
 
     def loss() -> Tensor:
         if network.head.training:
-            crops = [_crop(pool[index], rng) for index in rng.integers(len(pool), size=BATCH_SIZE)]
+            crops = [_crop(pool[index], rng) for index in rng.integers(len(pool), size=batch_size)]
             return loss_of(*(torch.cat(each) for each in zip(*crops, strict=True)))
         whole = (pool[index] for index in rng.integers(len(pool), size=WHOLE_BATCH_SIZE))
         return torch.stack([loss_of(*view) for view in whole]).mean()
@@ -71,11 +74,11 @@ def train_head(
         miss = output[:, 0] - guess_m.clamp(1e-3, MAX_TARGET_M).log()
         return measured + GUESS_WEIGHT * (miss.abs() * (guess_m > 0)).mean()
 
-    for _ in range(min(steps, 4 * BATCH_SIZE)):
+    for _ in range(min(steps, FIRST_VIEWS)):
         add_view()
     for step in optimise(network.head.parameters(), steps, loss):
         network.head.train(step < (1 - FINISHING_SHARE) * steps)
-        if step % STEPS_PER_VIEW == 0:
+        if step % max(1, CROPS_PER_VIEW // batch_size) == 0:
             add_view()
         if step % SAVE_EVERY_STEPS == 0 or step == steps:
             save()

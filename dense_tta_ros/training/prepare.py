@@ -5,14 +5,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dense_tta_ros.methods.inputs import depth_tensor, image_tensor, rows_in_use
+from dense_tta_ros.methods.inputs import host_tensor, rows_in_use, unit_image
 from dense_tta_ros.methods.proxy import CrossAttentiveProxy
 from dense_tta_ros.models.contract import CompletionModel
 from dense_tta_ros.models.files import Weights
 from dense_tta_ros.sensors.see_through import remove_see_through
 from dense_tta_ros.training.batches import TrainingSet
-from dense_tta_ros.training.source import BATCH_SIZE, optimise
+from dense_tta_ros.training.source import optimise
 
+BATCH_SIZE = 6
 CALIBRATION_FRAMES = 200
 GATE_QUANTILES = (0.1, 0.5)
 
@@ -30,10 +31,11 @@ def prepare(
     for parameter in proxy.lora_parameters():
         parameter.requires_grad_(False)
 
+    batches = data.batches(model, BATCH_SIZE, rng, device)
+
     def loss() -> Tensor:
-        batch = data.batch(BATCH_SIZE, rng, device)
-        clean = model.encode(batch.image, batch.sparse_depth_m)
-        spoiled = model.encode(_spoil(batch.image), batch.sparse_depth_m)
+        image, _, _, points = next(batches)
+        clean, spoiled = (model.encode(model.survey(x, *points)) for x in (image, _spoil(image)))
         return proxy.loss(clean.image, clean.depth, asking=spoiled.image)
 
     for _ in optimise(proxy.parameters(), steps, loss):
@@ -46,9 +48,9 @@ def prepare(
         sparse_m = remove_see_through(frame.sparse_depth_m, frame.focal_px)
         if sparse_m.any():
             rows = rows_in_use(sparse_m)
-            features = model.encode(
-                image_tensor(frame.image[rows], device), depth_tensor(sparse_m[rows], device)
-            )
+            image = unit_image(host_tensor(frame.image[rows]).to(device))
+            points = (each.to(device) for each in model.arrange(sparse_m[None, rows], device))
+            features = model.encode(model.survey(image, *points))
             losses.append(proxy.loss(features.image, features.depth).item())
     proxy.source_losses.copy_(torch.from_numpy(np.quantile(losses, GATE_QUANTILES)))
     return proxy.state_dict()

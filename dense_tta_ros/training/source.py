@@ -12,7 +12,6 @@ from dense_tta_ros.methods.losses import resized, supervised_loss
 from dense_tta_ros.models.contract import CompletionModel, Estimate
 from dense_tta_ros.training.batches import Batch, TrainingSet
 
-BATCH_SIZE = 6
 PEAK_LR = 4e-3
 WARM_UP_STEPS = 50
 SUPPORT_WEIGHT = 0.05
@@ -46,16 +45,18 @@ def train(
     model: CompletionModel,
     data: TrainingSet,
     steps: int,
+    batch_size: int,
     rng: np.random.Generator,
     device: torch.device,
     save: Callable[[], None],
 ) -> None:
     """Train in place. `save` is called now and then, and at the end."""
     model.to(device).train()
+    batches = data.batches(model, batch_size, rng, device)
 
     def loss() -> Tensor:
-        batch = data.batch(BATCH_SIZE, rng, device)
-        estimate = model(batch.image, batch.sparse_depth_m)
+        batch = next(batches)
+        estimate = model(batch.image, *batch.points)
         error = supervised_loss(estimate, batch.target_m)
         # Sparse crops have ten times the error of dense ones, and would otherwise drown them.
         balanced = (error / torch.sqrt(error.detach() + 0.003)).mean()

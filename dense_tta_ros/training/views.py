@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+import torch
 from scipy.ndimage import median_filter
-from tqdm import trange
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame, Sample
@@ -17,6 +17,7 @@ from dense_tta_ros.models.dpt_head import UPSAMPLING
 from dense_tta_ros.sensors.projection import project, unproject
 from dense_tta_ros.sensors.see_through import remove_see_through
 from dense_tta_ros.training.batches import recolour
+from dense_tta_ros.training.feeding import rendered
 from dense_tta_ros.training.simulated import render_street
 
 GUESS_REACH_PX = 9
@@ -59,9 +60,14 @@ class ViewSet:
 
     @classmethod
     def build(
-        cls, task: str, real: list[Example], scenes: int, rng: np.random.Generator
+        cls,
+        task: str,
+        real: list[Example],
+        scenes: int,
+        rng: np.random.Generator,
+        device: torch.device,
     ) -> "ViewSet":
-        simulated = [_simulated(rng) for _ in trange(scenes, desc="Rendering scenes", disable=None)]
+        simulated = rendered(_simulated, scenes, rng, device)
         main, sky_only = [], []
         for example in real:
             ranged = _depth_of(example.sample).any()

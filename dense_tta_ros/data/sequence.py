@@ -1,0 +1,144 @@
+"""Sequence files: recordings in a row, each in conditions of its own."""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from dense_tta_ros.data.readers import SIMULATED, open_labelled, read_samples
+from dense_tta_ros.data.source import Source
+from dense_tta_ros.data.weather import WEATHERS, sprayed_frame, weather_frame
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.frame import Sample
+from dense_tta_ros.settings import SensorSettings
+from dense_tta_ros.settings.group import Group, validated
+from dense_tta_ros.yaml_files import read_yaml
+
+CLEAR = "clear"
+MAX_COUNT = 1_000_000
+
+
+class Conditions(Group):
+    """How a recording is played. docs/benchmarks.md explains the keys."""
+
+    source: str = ""
+    name: str = ""
+    weather: str = ""
+    frames: int = Field(default=0, ge=0)
+    depth_range: tuple[float, float] | None = None
+    labels: str = ""
+    topics: dict[str, str] = Field(default_factory=dict)
+    lidar: bool = True
+    false_returns: float = Field(default=0, ge=0, le=1)
+    repeat: int = Field(default=0, ge=0, le=MAX_COUNT)
+
+    @field_validator("source", "name", "weather", "labels", mode="before")
+    @classmethod
+    def _text(cls, value: Any) -> Any:
+        return value if isinstance(value, list | dict) else str(value).strip()
+
+    @field_validator("weather")
+    @classmethod
+    def _known_weather(cls, name: str) -> str:
+        if name.lower() not in ("", CLEAR, *WEATHERS):
+            raise ValueError(
+                f"unknown weather {name!r}: choose from {', '.join([CLEAR, *WEATHERS])}"
+            )
+        return name.lower()
+
+
+class _File(Group):
+    rounds: int = Field(default=1, ge=1, le=MAX_COUNT)
+    segments: list[dict[str, Any]] = Field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    source: Source
+    conditions: Conditions
+
+    @property
+    def frames(self) -> int:
+        return self.conditions.repeat or self.source.frames
+
+    def samples(self, sensors: SensorSettings) -> Iterator[Sample]:
+        samples = itertools.starmap(
+            self._conditioned, enumerate(read_samples(self.source, sensors))
+        )
+        repeat = self.conditions.repeat
+        return itertools.repeat(next(samples), repeat) if repeat else samples
+
+    def _conditioned(self, index: int, sample: Sample) -> Sample:
+        frame, conditions = sample.frame, self.conditions
+        rng = np.random.default_rng([index, *conditions.weather.encode()])
+        if conditions.weather in WEATHERS:
+            frame = weather_frame(conditions.weather, frame, rng)
+        if conditions.false_returns:
+            frame = sprayed_frame(frame, conditions.false_returns, rng)
+        if not conditions.lidar:
+            frame = frame.without_ranges()
+        return replace(sample, frame=frame, segment=conditions.name or sample.segment)
+
+
+@dataclass(frozen=True)
+class Sequence:
+    name: str
+    stretches: list[Stretch]
+    rounds: int = 1
+
+    @classmethod
+    def of(cls, source: Source, weathers: list[str] | None = None) -> "Sequence":
+        """Play one recording as it is, or once in each weather."""
+        each = (validated(Conditions, {"name": x, "weather": x}) for x in weathers or [""])
+        return cls(source.name, [Stretch(source, conditions) for conditions in each])
+
+    def first(self, frames: int) -> "Sequence":
+        """Shorten each recording."""
+        return replace(
+            self, stretches=[replace(x, source=x.source.first(frames)) for x in self.stretches]
+        )
+
+
+def is_sequence_file(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+def read_sequence(path: Path, shared: Mapping[str, Any]) -> Sequence:
+    """`shared` holds the conditions of segments that do not state their own."""
+    content, stretches = read_yaml(path), []
+    try:
+        file = validated(_File, _stated(content) if isinstance(content, dict) else {})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    if not file.segments:
+        raise InputError(f"{path} needs `segments:`, a list such as `- {{source: FOLDER}}`")
+    for number, given in enumerate(file.segments, 1):
+        try:
+            stretches.append(_stretch(validated(Conditions, {**shared, **_stated(given)}), path))
+            if sum(x.conditions.name == stretches[-1].conditions.name for x in stretches) > 1:
+                raise InputError("an earlier one has its name: give it another `name:`")
+        except InputError as error:
+            raise InputError(f"{path}, segment {number}: {error}") from None
+    return Sequence(path.stem, stretches, file.rounds)
+
+
+def _stated(entries: dict[Any, Any]) -> dict[str, Any]:
+    return {str(key): value for key, value in entries.items() if value is not None}
+
+
+def _stretch(conditions: Conditions, file: Path) -> Stretch:
+    if not conditions.source:
+        raise InputError("it needs a `source:`")
+    path = Path(os.path.expandvars(conditions.source)).expanduser()
+    if "$" in str(path) and not (file.parent / path).exists():
+        raise InputError(f"{path} names an environment variable that is not set")
+    path = path if conditions.source == SIMULATED else file.parent / path
+    source = open_labelled(path, conditions.topics, conditions.labels)
+    name = conditions.name or f"{source.name} {conditions.weather}".strip()
+    named = conditions.model_copy(update={"name": name})
+    return Stretch(source.first(conditions.frames) if conditions.frames else source, named)

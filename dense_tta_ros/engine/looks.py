@@ -1,0 +1,92 @@
+"""What can be told of an image with no model: which domain it is from, and whether it is new."""
+
+import math
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from dense_tta_ros.frame import Frame
+
+SAMPLED_PIXELS = 20_000
+THUMBNAIL = (24, 12)
+BANDS = 3
+LIGHT_FLOOR, DETAIL_FLOOR = 20, 2  # in grey levels: ratios of smaller values are noise
+SAME_CAMERA = 0.04  # in log size and focal length: a recalibration, not another camera
+BLANK_CONTRAST = 1.5  # grey levels over the whole thumbnail
+# A view is the same if few cells of its thumbnail changed by more than this share of its contrast.
+STILL_CHANGE, STILL_CELLS = 0.08, 0.97
+STEPS_PER_VIEW = 5
+
+
+class Look(NamedTuple):
+    """A frame in a few numbers.
+
+    Attributes:
+        camera: the logs of its height, width and focal length.
+        traits: the logs of its light, detail and colour, which weather changes more than driving.
+        sample: some of its pixels as they are.
+        thumbnail: in grey levels.
+    """
+
+    camera: np.ndarray
+    traits: np.ndarray
+    sample: np.ndarray
+    thumbnail: np.ndarray
+
+    @property
+    def is_blank(self) -> bool:
+        return bool(self.thumbnail.std() < BLANK_CONTRAST)
+
+
+def look_at(frame: Frame) -> Look:
+    height, width = frame.shape
+    step = max(1, math.sqrt(height * width / SAMPLED_PIXELS))
+    size = [max(BANDS, round(side / step)) for side in (width, height)]
+    sample = cv2.resize(frame.image, size, interpolation=cv2.INTER_NEAREST)
+    grey = cv2.cvtColor(sample, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    thumbnail = cv2.resize(grey, THUMBNAIL, interpolation=cv2.INTER_AREA)
+    red, green, blue, _ = np.array(cv2.mean(sample)) + LIGHT_FLOOR
+    traits = [
+        *(band.mean() + LIGHT_FLOOR for band in np.array_split(thumbnail, BANDS)),
+        *(np.abs(np.diff(band)).mean() + DETAIL_FLOOR for band in np.array_split(grey, BANDS)),
+        thumbnail.min() + LIGHT_FLOOR,
+        (red / green) ** 3,
+        (blue / green) ** 3,
+    ]
+    return Look(np.log([height, width, frame.focal_px]), np.log(traits), sample, thumbnail)
+
+
+def same_camera(first: np.ndarray, second: np.ndarray) -> bool:
+    return bool(np.abs(first - second).max() < SAME_CAMERA)
+
+
+def distance(first: np.ndarray, second: np.ndarray) -> float:
+    """Return how far apart two sets of traits are."""
+    return float(np.abs(first - second).mean())
+
+
+class Stillness:
+    """Notices a parked robot, whose view stays the same, and a camera that repeats one image."""
+
+    def __init__(self) -> None:
+        self._view: np.ndarray | None = None
+        self._sample = np.zeros(0)
+        self._same_views = self._same_images = 0
+
+    def observe(self, look: Look) -> None:
+        repeated = np.array_equal(look.sample, self._sample)
+        self._sample, self._same_images = look.sample, (self._same_images + 1) * repeated
+        change = np.inf if self._view is None else np.abs(look.thumbnail - self._view)
+        if np.mean(change < STILL_CHANGE * look.thumbnail.std()) < STILL_CELLS:
+            self._view, self._same_views = look.thumbnail, 0
+        else:
+            self._same_views += 1
+
+    @property
+    def parked(self) -> bool:
+        return self._same_views >= STEPS_PER_VIEW
+
+    @property
+    def stuck(self) -> bool:
+        return self._same_images >= STEPS_PER_VIEW

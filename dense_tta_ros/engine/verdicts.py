@@ -1,0 +1,72 @@
+"""What an exam says of the weights that sat it."""
+
+import math
+
+from dense_tta_ros.engine.calibration import log_factor
+from dense_tta_ros.engine.domains import Record
+from dense_tta_ros.methods.contract import Comparison, Drift
+
+DECAY = 0.9  # of an exam's weight, with each later one
+COST_FLOOR = 1e-4
+MAX_FRAME_LOSS, MAX_LASTING_LOSS = 0.25, 0.03  # in log cost over the source's
+MAX_COLLAPSE = 0.3
+STUDENT_LEEWAY = 3.0  # times the drift that an answer may have
+
+
+def _gain(exam: Comparison) -> float:
+    adapted, source = exam.adapted, exam.source or exam.adapted
+    return math.log((source.cost + COST_FLOOR) / (adapted.cost + COST_FLOOR))
+
+
+def is_void(exam: Comparison) -> bool:
+    """A frame that the source cannot answer either says nothing of the weights."""
+    return not math.isfinite(sum(exam.source or exam.adapted))
+
+
+def recorded(record: Record, exam: Comparison) -> Record:
+    adapted, source = exam.adapted, exam.source or exam.adapted
+    factors = map(log_factor, (adapted.bound_factor, source.bound_factor))
+    latest = (_gain(exam), adapted.abs_rel, source.abs_rel, *factors)
+    exams = DECAY * record.exams + 1
+    return Record(exams, *(x + (y - x) / exams for x, y in zip(record[1:], latest, strict=True)))
+
+
+def cleared(record: Record) -> Record:
+    """Return the record of weights that have yet to prove themselves."""
+    exams, _, _, abs_rel, _, factor = record
+    return Record(min(exams, 1), 0, abs_rel, abs_rel, factor, factor)
+
+
+def trust(record: Record, min_gain: float) -> float:
+    """Return 0 for a gain of up to `min_gain`, rising to 1 at twice that.
+
+    On data like the source's there is little to learn, and the noise of the steps is a net loss.
+    """
+    return min(1, max(0, _lasting_gain(record) / min_gain - 1))
+
+
+def _lasting_gain(record: Record) -> float:
+    return record.gain * record.exams / (record.exams + 1)  # one frame may be luck
+
+
+def fault_on_points(record: Record, exam: Comparison) -> str:
+    """Return why the weights must go, or nothing."""
+    if not math.isfinite(sum(exam.adapted)):
+        return "the answer on withheld points was not finite"
+    loss = -_gain(exam)
+    if loss <= MAX_FRAME_LOSS:
+        loss = -_lasting_gain(recorded(record, exam))
+    if loss <= MAX_LASTING_LOSS:
+        return ""
+    return f"the error on withheld points was {math.expm1(loss):.0%} above the source model's"
+
+
+def fault_in_drift(exam: Drift, max_drift: float) -> str:
+    """The source's answer is the yardstick, because self-training cannot move it."""
+    limits = {
+        "the answer drifted from the source model's by": (exam.answer, max_drift),
+        "a class, or the range of depths, shrank by": (exam.collapse, MAX_COLLAPSE),
+        "the student drifted from the source model by": (exam.student, STUDENT_LEEWAY * max_drift),
+    }
+    faults = (f"{text} {x:.1%}" for text, (x, limit) in limits.items() if not x <= limit)
+    return next(faults, "")

@@ -1,0 +1,43 @@
+"""All that a method learns as one vector, so that one operation averages, copies or checks it."""
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from dense_tta_ros.models.files import Weights
+
+ALIGNMENT = 64  # matrix kernels are slower on other addresses
+
+M = TypeVar("M", bound=nn.Module)
+
+
+class Flat:
+    """Turns tensors of a module into views of `values`."""
+
+    def __init__(self, tensors: Mapping[str, Tensor], device: torch.device) -> None:
+        self._layout, size = {}, 0
+        for name, each in tensors.items():
+            self._layout[name] = (each.shape, each.stride(), size)
+            size += each.numel() + -each.numel() % ALIGNMENT
+        self._size, self._device = size, device
+        self.values = self.join(tensors)
+        for name, view in self.split(self.values).items():
+            tensors[name].data = view
+
+    def split(self, vector: Tensor) -> Weights:
+        """Return views, by name, of a vector that is laid out as `values` is."""
+        return {name: vector.as_strided(*place) for name, place in self._layout.items()}
+
+    def join(self, tensors: Mapping[str, Tensor]) -> Tensor:
+        vector = torch.zeros(self._size, device=self._device)
+        for name, view in self.split(vector).items():
+            view.copy_(tensors[name].detach())
+        return vector
+
+
+def twin(module: M, shared: Iterable[Tensor]) -> M:
+    """Copy a module, but for the tensors that the two are to have in common."""
+    return copy.deepcopy(module, {id(each): each for each in shared})

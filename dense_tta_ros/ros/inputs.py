@@ -1,0 +1,105 @@
+"""The subscriptions of adapt_node, which follow what is published."""
+
+import copy
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, ReliabilityPolicy, qos_profile_sensor_data
+from sensor_msgs.msg import CompressedImage
+
+from dense_tta_ros.ros.base import LATCHED, message_type, overridable_qos, topic_name
+from dense_tta_ros.sensors.messages import COMPRESSED, IMAGE_TOPICS, TOPICS, types_of
+from dense_tta_ros.sensors.topics import is_compressed_topic
+
+MATCH_PERIOD_S = 0.25
+TF_QOS: dict[str, Any] = {"tf": 100, "tf_static": LATCHED}
+
+
+class Inputs:
+    """Images may be raw or compressed. A subscription is reliable where all its publishers are,
+    because a publisher with Fast DDS's defaults loses most large best-effort messages.
+
+    `overridden` names the parameters that the user has set.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        topics: Collection[str],
+        receive: Callable[[str, Any], None],
+        overridden: Collection[str],
+    ) -> None:
+        self._node, self._receive, self._overridden = node, receive, overridden
+        self.names = {x: node.resolve_topic_name(x) for x in topics if x not in TF_QOS}
+        self._subscriptions = {}
+        self._timer = node.create_timer(MATCH_PERIOD_S, self._match)
+        for topic in topics:
+            compressed = topic in IMAGE_TOPICS and is_compressed_topic(self.names[topic])
+            with overridable_qos() as options:
+                self._subscriptions[topic] = node.create_subscription(
+                    CompressedImage if compressed else message_type(topic),
+                    topic_name(topic),
+                    partial(receive, topic),
+                    TF_QOS.get(topic) or copy.copy(qos_profile_sensor_data),
+                    qos_overriding_options=options,
+                )
+        self._match()
+
+    def close(self) -> None:
+        self._node.destroy_timer(self._timer)
+        for subscription in self._subscriptions.values():
+            self._node.destroy_subscription(subscription)
+
+    def diagnose(self, topic: str) -> str:
+        """Say what the graph shows of a topic on which nothing arrives."""
+        name, qos = self.names[topic], self._subscriptions[topic].qos_profile
+        if not (publishers := self._node.get_publishers_info_by_topic(name)):
+            others = sorted(
+                other
+                for other, kinds in self._node.get_topic_names_and_types()
+                if {*kinds} & types_of(topic) and "/dense_tta/" not in other
+                if other not in self.names.values()
+            )
+            return f"{name} has no publisher" + f" (of its type: {', '.join(others[:5])})" * bool(
+                others
+            )
+        first = publishers[0]
+        if first.topic_type not in types_of(topic):
+            return f"{name} carries {first.topic_type}, not {TOPICS[topic]}"
+        for policy, strict in (
+            ("reliability", ReliabilityPolicy.RELIABLE),
+            ("durability", DurabilityPolicy.TRANSIENT_LOCAL),
+        ):
+            if getattr(qos, policy) == strict != (offered := getattr(first.qos_profile, policy)):
+                return (
+                    f"qos_overrides asks {name} for {strict.name.lower()}, "
+                    f"which is incompatible with its publisher's {offered.name.lower()}"
+                )
+        if topic == "camera_info" or first.qos_profile.reliability == ReliabilityPolicy.RELIABLE:
+            return f"{name} has a publisher, which is silent"
+        return (
+            f"{name} has a publisher, which is silent, or else loses large messages for want of "
+            "the Fast DDS profile (docs/robot.md)"
+        )
+
+    def _match(self) -> None:
+        for topic, name in self.names.items():
+            old = self._subscriptions[topic]
+            publishers = self._node.get_publishers_info_by_topic(name)
+            if not (publishers := [x for x in publishers if x.topic_type in types_of(topic)]):
+                continue
+            compressed = all(each.topic_type == COMPRESSED for each in publishers)
+            kind = CompressedImage if compressed else message_type(topic)
+            qos = copy.copy(old.qos_profile)
+            if f"qos_overrides.{name}.subscription.reliability" not in self._overridden:
+                offered = {each.qos_profile.reliability for each in publishers}
+                reliable = offered == {ReliabilityPolicy.RELIABLE}
+                qos.reliability = offered.pop() if reliable else ReliabilityPolicy.BEST_EFFORT
+            if (kind, qos.reliability) != (old.msg_type, old.qos_profile.reliability):
+                self._node.destroy_subscription(old)
+                callback = partial(self._receive, topic)
+                self._subscriptions[topic] = self._node.create_subscription(
+                    kind, topic, callback, qos
+                )

@@ -1,0 +1,45 @@
+"""Removal of returns from spray, snow and fog, so that they are not taken for the truth.
+
+Such a return hangs alone before the scene: it is well nearer than the returns around it, and none
+of them shares its depth. So does a return from a twig, which is why a frame with few is left whole.
+"""
+
+import numpy as np
+
+from dense_tta_ros.sensors.projection import measured_pixels, point_spacing_px
+
+CELL_SPACINGS = 3.5
+LAYER = 0.08  # in log depth
+NEARER = 0.3  # in log depth, than the mean of the cell
+MIN_COMPANY = 3  # returns in a layer of a cell, for them to be a surface
+USUAL_SHARE = 0.008  # of lone returns: several times that of clear air
+
+
+def lone_returns(row: np.ndarray, column: np.ndarray, depth_m: np.ndarray) -> np.ndarray:
+    cell_px, log_depth = CELL_SPACINGS * point_spacing_px(row, column), np.log(depth_m)
+    layer = (log_depth - log_depth.min()) / LAYER
+    lone = np.ones(len(row), bool)
+    for offset in (0, 0.5):  # a surface that one grid cuts is whole in the other
+        down, across, deep = (
+            (x + offset).astype(np.intp) for x in (row / cell_px, column / cell_px, layer)
+        )
+        cell = down * (across.max() + 1) + across
+        voxel = cell * (deep.max() + 1) + deep
+        behind = np.bincount(cell, log_depth)[cell] / np.bincount(cell)[cell]
+        lone &= (np.bincount(voxel)[voxel] < MIN_COMPANY) & (
+            log_depth < behind - NEARER * (1 - offset)
+        )
+    return lone
+
+
+def remove_spray(sparse_depth_m: np.ndarray) -> np.ndarray:
+    """Return the (H, W) depth image without its lone returns, if it has unusually many."""
+    row, column = measured_pixels(sparse_depth_m)
+    if not len(row):
+        return sparse_depth_m
+    lone = lone_returns(row, column, sparse_depth_m[row, column].clip(max=1000))
+    if lone.mean() <= USUAL_SHARE:
+        return sparse_depth_m
+    cleared_m = sparse_depth_m.copy()
+    cleared_m[row[lone], column[lone]] = 0
+    return cleared_m

@@ -1,0 +1,182 @@
+"""The one settings schema, behind the YAML, the ROS parameters, `--set` and the reference page."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.settings.group import Group, describe, validated
+from dense_tta_ros.settings.methods import (
+    METHODS,
+    PRESETS,
+    CaprSettings,
+    GuardSettings,
+    SvdpSettings,
+)
+
+# Settings that may change at run time, by how their keys start.
+CHANGEABLE = (
+    "learn_share",
+    "lr_scale",
+    "cloud_max_error_m",
+    "guard.min_gain",
+    "guard.max_drift",
+    "sensors.",
+)
+
+
+class SensorSettings(Group):
+    max_skew_s: float = Field(
+        default=0.05,
+        ge=0,
+        le=10,
+        description="Largest gap between the stamps of an image and its range data.",
+    )
+    range_offset_s: float = Field(
+        default=0.0,
+        ge=-1e10,
+        le=1e10,
+        description="Added to the stamps of range data before pairing.",
+    )
+    extrinsics: str = Field(
+        default="",
+        description="The LiDAR's pose in the camera's optical frame, "
+        "as 'x y z qx qy qz qw'. Empty: use TF.",
+    )
+    image_geometry: Literal["auto", "raw", "rectified"] = Field(
+        default="auto",
+        description="Raw images are projected with CameraInfo's K and D, rectified ones with P. "
+        "auto: raw if D is not zero and the image topic's name lacks 'rect'.",
+    )
+
+    @field_validator("extrinsics", mode="before")
+    @classmethod
+    def _seven_numbers(cls, value: Any) -> str:
+        words = str(value).translate(str.maketrans("[],()'", "      ")).split()
+        numbers = [float(word) for word in words]
+        finite = len(numbers) == 7 and math.isfinite(sum(numbers))
+        if numbers and not (finite and abs(math.hypot(*numbers[3:]) - 1) < 0.01):
+            raise ValueError("expected 'x y z qx qy qz qw' with a unit quaternion")
+        return " ".join(words)
+
+
+class StateSettings(Group):
+    folder: str = Field(
+        default="",
+        description="Where a node keeps its adapted state, as NAMESPACE/NODE.safetensors. Empty: "
+        "dense_tta in ROS_HOME.",
+    )
+    resume: bool = Field(default=False, description="Start from the saved state, if there is one.")
+    autosave_s: float = Field(
+        default=0.0,
+        ge=0,
+        le=86_400,
+        description="Save this often, and on stopping. It needs state.resume. 0: only on request.",
+    )
+
+
+class Settings(Group):
+    task: Literal["completion", "depth", "segmentation"] = Field(
+        default="completion", description="What to predict."
+    )
+    method: Literal["auto", "frozen", "interpolate", "capr", "capr-paper", "svdp", "svdp-paper"] = (
+        Field(
+            default="auto",
+            description="How to predict and learn. auto: capr for completion, otherwise svdp.",
+        )
+    )
+    model: str = Field(
+        default="",
+        description="A file made by `dense-tta train` or `prepare`. For depth and segmentation "
+        "also a hub id, a model's folder or FILE.py:FUNCTION. Empty: the packaged model.",
+    )
+    input_size: str = Field(
+        default="",
+        pattern=r"^([1-9]\d{1,3}x[1-9]\d{1,3})?$",
+        description="For depth and segmentation: images are scaled to as many pixels as "
+        "WIDTHxHEIGHT has. Empty: the model's own rule.",
+    )
+    source_camera: Literal["auto", "kitti", "nyu", "unknown"] = Field(
+        default="auto",
+        description="The camera that a hub depth model learnt from, to correct for the focal "
+        "length. auto: by the model's name.",
+    )
+    range_input: Literal["points", "sparse_depth", "none"] = Field(
+        default="points",
+        description="The topic that carries range data. Completion needs it, depth learns from it "
+        "when it is there, and segmentation ignores it.",
+    )
+    device: str = Field(
+        default="auto",
+        pattern=r"^(auto|cpu|cuda(:(0|[1-9]\d?))?)$",
+        description="auto, cpu, cuda or cuda:N. auto: CUDA if present.",
+    )
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
+        default="auto",
+        description="auto: on a CPU, bf16 where it is faster and as accurate. On a GPU, camera "
+        "models take bf16, or fp16 if the card lacks it.",
+    )
+    cpu_use: Literal["all", "half", "spare"] = Field(
+        default="all",
+        description="The cores that a node may use: all, half, or half at low priority. The "
+        "launch file sets it when tasks run side by side.",
+    )
+    learn_share: float = Field(
+        default=0.5,
+        ge=0,
+        le=1,
+        description="Share of the time that a node's learning thread may work.",
+    )
+    lr_scale: float = Field(
+        default=1.0, ge=0, le=1000, description="Multiplies every learning rate."
+    )
+    cloud_max_error_m: float = Field(
+        default=0.0,
+        ge=0,
+        description="Pixels with a wider 90% bound stay out of the published cloud. 0: no limit.",
+    )
+    autostart: bool = Field(
+        default=True,
+        description="A node configures and activates itself. Otherwise it waits for a lifecycle "
+        "manager.",
+    )
+    seed: int = Field(
+        default=0, ge=0, le=2**31 - 1, description="Fixes the result of a lockstep run."
+    )
+    sensors: SensorSettings = SensorSettings()
+    guard: GuardSettings = GuardSettings()
+    state: StateSettings = StateSettings()
+    capr: CaprSettings = CaprSettings()
+    svdp: SvdpSettings = SvdpSettings()
+
+
+def load_settings(overrides: Mapping[str, Any]) -> Settings:
+    """Lay `overrides` over the presets of the task and the method that they name."""
+    by_task, by_method = (PRESETS.get(str(overrides.get(key)), {}) for key in ("task", "method"))
+    settings = validated(Settings, {**by_task, **by_method, **overrides})
+    task, methods = settings.task, METHODS[settings.task]
+    if task == "completion" and settings.range_input == "none":
+        raise InputError("completion needs range data: set range_input to points or sparse_depth")
+    if settings.method not in ("auto", *methods):
+        raise InputError(
+            f"{task} has no method {settings.method}: choose from {', '.join(methods)}"
+        )
+    if task == "completion" and settings.guard.enabled and not settings.capr.withheld_share:
+        raise InputError(
+            "the guard needs points: raise capr.withheld_share, or unset guard.enabled"
+        )
+    if settings.state.autosave_s and not settings.state.resume:
+        raise InputError("state.autosave_s needs state.resume, or it would replace what was learnt")
+    resolved = {
+        "method": methods[0] if settings.method == "auto" else settings.method,
+        "range_input": "none" if task == "segmentation" else settings.range_input,
+    }
+    return settings.model_copy(update=resolved)
+
+
+def check_changes(before: Settings, after: Settings) -> None:
+    for (key, old, _), (_, new, _) in zip(describe(before), describe(after), strict=True):
+        if old != new and not key.startswith(CHANGEABLE):
+            raise InputError(f"{key} cannot change at run time")

@@ -1,0 +1,212 @@
+"""The settings of each method and of the guard, and the presets over them."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from dense_tta_ros.settings.group import Group
+
+
+class CaprSettings(Group):
+    adapter_lr: float = Field(
+        default=1e-3, ge=0, le=1, description="Learning rate of the adapters."
+    )
+    lora_lr: float = Field(
+        default=1e-4, ge=0, le=1, description="Learning rate of LoRA on Q, K and V. 0 freezes it."
+    )
+    model_lr: float = Field(
+        default=5e-4,
+        ge=0,
+        le=1,
+        description="Learning rate of the model's own weights. 0 freezes them.",
+    )
+    depth_adapter: bool = Field(
+        default=True, description="Adapt the depth branch as well as the image branch."
+    )
+    withheld_share: float = Field(
+        default=0.25,
+        ge=0,
+        le=0.9,
+        description="Share of points withheld from a learning step as its targets.",
+    )
+    proxy_weight: float = Field(default=0.3, ge=0, description="Weight of the cosine proxy loss.")
+    sparse_weight: float = Field(
+        default=0.0, ge=0, description="Weight of the error at the input points, in metres."
+    )
+    smoothness_weight: float = Field(
+        default=0.0, ge=0, description="Weight of edge-aware smoothness."
+    )
+    identity_weight: float = Field(
+        default=0.01, ge=0, description="Weight of the pull of adapters and LoRA towards identity."
+    )
+    gate: Literal["error", "proxy", "none"] = Field(
+        default="error",
+        description="What decides which frames get a step: a change in the error on withheld "
+        "points, the proxy loss against its source level, or nothing.",
+    )
+    averaging: float = Field(
+        default=0.5,
+        ge=0,
+        lt=1,
+        description="Decay of the moving average of weights that answers. 0: the latest.",
+    )
+
+
+class SvdpSettings(Group):
+    prompt_share: float = Field(
+        default=1e-3,
+        ge=0,
+        le=0.25,
+        description="Share of the input's pixels that get a prompt. 0: no prompt.",
+    )
+    prompt_spread: float = Field(
+        default=0.0, ge=0, le=10, description="Standard deviation of the prompt's random start."
+    )
+    placement: Literal["uncertainty", "random"] = Field(
+        default="uncertainty", description="Which pixels get the prompt."
+    )
+    prompt_updating: float = Field(
+        default=0.1,
+        ge=0,
+        le=100,
+        description="How much faster the teacher's prompt follows at high uncertainty. 0: as fast "
+        "as the weights.",
+    )
+    dropout_pass: bool = Field(
+        default=False,
+        description="Draw dropout in a pass of its own, as the ensemble always does. Otherwise it "
+        "is drawn while answering, and places the next frame's prompt.",
+    )
+    ensemble: bool = Field(
+        default=False, description="Answer from 7 scales, each with and without a flip."
+    )
+    confidence: float = Field(
+        default=0.69,
+        ge=0,
+        le=1,
+        description="Where the source model is surer than this, the plain view stands for the "
+        "ensemble. 1: nowhere.",
+    )
+    teacher_decay: float = Field(
+        default=0.9,
+        ge=0,
+        lt=1,
+        description="Decay of the mean teacher, which answers. 0: it is the student.",
+    )
+    restore: float = Field(
+        default=0.02,
+        ge=0,
+        le=1,
+        description="Chance, each step, that a weight of the student returns to its source value.",
+    )
+    min_shift: float = Field(
+        default=0.125,
+        ge=0,
+        le=100,
+        description="Self-training starts when normalisation statistics are this far from the "
+        "source's. Nearer, the source's weights answer. 0: it never rests.",
+    )
+    anchoring: float = Field(
+        default=0.75,
+        ge=0,
+        le=1,
+        description="Share of the source model's answer in the student's label.",
+    )
+    masking: bool = Field(default=True, description="Show the student a partly hidden view.")
+    balance: float = Field(
+        default=0.35,
+        ge=0,
+        le=1,
+        description="Weight of rare classes. 0: all pixels alike. 1: all classes.",
+    )
+    trained: Literal["all", "light"] = Field(
+        default="light",
+        description="Which weights learn. light: biases, normalisation scales and the head.",
+    )
+    lr: float = Field(default=2e-4, ge=0, le=1, description="Learning rate of self-training.")
+    lidar_lr: float = Field(
+        default=6e-4,
+        ge=0,
+        le=1,
+        description="Learning rate of depth on frames with range data. 0: it teaches nothing.",
+    )
+    dehaze: bool = Field(
+        default=True, description="Stretch image rows that the stream's statistics show to be hazy."
+    )
+    prompt_lr: float = Field(default=1e-2, ge=0, le=1, description="Learning rate of the prompt.")
+    stream_statistics: float = Field(
+        default=0.2,
+        ge=0,
+        le=1,
+        description="The stream's share in batch normalisation's statistics.",
+    )
+
+    @property
+    def needs_dropout(self) -> bool:
+        return bool(self.prompt_share and (self.placement == "uncertainty" or self.prompt_updating))
+
+
+class GuardSettings(Group):
+    enabled: bool = Field(
+        default=True, description="Examine what is learnt before it answers, and undo harm."
+    )
+    min_gain: float = Field(
+        default=0.02,
+        ge=0.001,
+        le=0.5,
+        description="Adapted weights answer only while their error on withheld points is under "
+        "the source's by more than this share, and fully at twice that.",
+    )
+    max_drift: float = Field(
+        default=0.02,
+        ge=0,
+        le=1,
+        description="With no points to judge by, how far an answer may be from the source's: the "
+        "accuracy lost by the source's belief, or the mean change of depth, as a share.",
+    )
+
+
+# The methods of each task, the default first.
+METHODS = {
+    "completion": ("capr", "capr-paper", "frozen", "interpolate"),
+    "depth": ("svdp", "svdp-paper", "frozen"),
+    "segmentation": ("svdp", "svdp-paper", "frozen"),
+}
+# By task, and over those by method.
+PRESETS: dict[str, dict[str, Any]] = {
+    "depth": {
+        "guard.max_drift": 0.15,
+        "svdp.min_shift": 0.18,
+        "svdp.anchoring": 1.0,
+        "svdp.stream_statistics": 0.0,
+        "svdp.dehaze": False,
+    },
+    "capr-paper": {
+        "guard.enabled": False,
+        "capr.model_lr": 0.0,
+        "capr.withheld_share": 0.0,
+        "capr.proxy_weight": 0.2,
+        "capr.sparse_weight": 1.0,
+        "capr.smoothness_weight": 1.0,
+        "capr.gate": "proxy",
+        "capr.averaging": 0.0,
+    },
+    "svdp-paper": {
+        "guard.enabled": False,
+        "svdp.prompt_spread": 1.0,
+        "svdp.dropout_pass": True,
+        "svdp.ensemble": True,
+        "svdp.teacher_decay": 0.999,
+        "svdp.restore": 0.01,
+        "svdp.min_shift": 0.0,
+        "svdp.anchoring": 0.0,
+        "svdp.masking": False,
+        "svdp.balance": 0.0,
+        "svdp.trained": "all",
+        "svdp.lidar_lr": 0.0,
+        "svdp.dehaze": False,
+        "svdp.lr": 1e-4,
+        "svdp.prompt_lr": 1e-4,
+        "svdp.stream_statistics": 0.0,
+    },
+}

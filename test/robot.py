@@ -1,0 +1,147 @@
+"""The other side of the nodes: sensors, a consumer and an operator."""
+
+import time
+from collections import defaultdict
+from contextlib import contextmanager
+from dataclasses import replace
+
+import rclpy
+from cv_bridge import CvBridge
+from diagnostic_msgs.msg import DiagnosticArray
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState, GetState
+from rcl_interfaces.srv import SetParameters
+from rclpy.parameter import Parameter
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs import msg
+from sensor_msgs.msg import CameraInfo, Image, PointCloud2
+from std_srvs.srv import Trigger
+
+from dense_tta_ros.ros.local import LocalGraph
+from dense_tta_ros.ros.plan import adapt_plan
+from dense_tta_ros.sensors import messages as build
+
+PATIENCE_S = 60
+DEPTH_OUTPUTS = {
+    "depth/image": Image,
+    "depth/camera_info": CameraInfo,
+    "depth/uncertainty": Image,
+    "depth/color": Image,
+    "depth/points": PointCloud2,
+}
+LABEL_OUTPUTS = {f"segmentation/{name}": Image for name in ("image", "uncertainty", "color")}
+
+
+def pixels(message):
+    return CvBridge().imgmsg_to_cv2(message)
+
+
+def frame_messages(frame):
+    head = build.header(frame.stamp_ns, frame.frame_id)
+    return {
+        "camera_info": build.camera_info_message(frame.intrinsics, frame.image.shape, head),
+        "sparse_depth": build.image_message(frame.sparse_depth_m, head),
+        "image": build.image_message(frame.image, head),
+    }
+
+
+class Robot:
+    """Its sensors are best effort. `peer` is the name of the node that it operates."""
+
+    def __init__(self, namespace, topics, peer):
+        self.topics, self.peer = topics, peer
+        self.node = rclpy.create_node("robot", namespace=namespace)
+        self.received, self.statuses, self.sensors = defaultdict(list), {}, {}
+        for name, kind in topics.items():
+            self.node.create_subscription(kind, f"dense_tta/{name}", self.received[name].append, 5)
+        self.node.create_subscription(DiagnosticArray, "/diagnostics", self._note, 5)
+        for name in ("image", "sparse_depth"):
+            self._sensor(name, Image)
+
+    def _note(self, message):
+        for status in message.status:
+            node, _, part = status.name.partition(": ")
+            if f"/{node}" == f"{self.node.get_namespace()}/{self.peer}":
+                values = {each.key: each.value for each in status.values}
+                self.statuses[part] = values | {"level": status.level[0], "message": status.message}
+
+    def _sensor(self, name, kind):
+        if name in self.sensors and self.sensors[name].msg_type is not kind:
+            self.node.destroy_publisher(self.sensors.pop(name))
+        if name not in self.sensors:
+            self.sensors[name] = self.node.create_publisher(kind, name, qos_profile_sensor_data)
+        return self.sensors[name]
+
+    def until(self, condition, meanwhile=lambda: None):
+        deadline, due = time.monotonic() + PATIENCE_S, 0
+        while not condition():
+            assert time.monotonic() < deadline, self.statuses
+            if time.monotonic() > due:
+                meanwhile()
+                due = time.monotonic() + 0.3
+            rclpy.spin_once(self.node, timeout_sec=0.02)
+
+    def status(self, part, key="message"):
+        return self.statuses.get(part, {}).get(key, "")
+
+    def publish(self, messages):
+        for name, message in messages.items():
+            kind = getattr(msg, message.__msgtype__.rpartition("/")[2])
+            self._sensor(name, kind).publish(build.serialize(message))
+
+    def send(self, frame, **damage):
+        messages = frame_messages(frame)
+        self.publish(messages | {"image": replace(messages["image"], **damage)})
+
+    def ask(self, frame):
+        return self.exchange(frame_messages(frame))
+
+    def exchange(self, messages):
+        """Send messages until every output has answered the image."""
+        stamp_ns = build.stamp_ns(messages["image"])
+        for each in self.received.values():
+            each.clear()
+
+        def answers():
+            received = self.received.items()
+            return {x: m for x, each in received for m in each if build.stamp_ns(m) == stamp_ns}
+
+        self.until(lambda: len(answers()) == len(self.topics), lambda: self.publish(messages))
+        return answers()
+
+    def call(self, name, kind=Trigger, **fields):
+        client = self.node.create_client(kind, f"{self.peer}/{name}")
+        assert client.wait_for_service(PATIENCE_S)
+        reply = client.call_async(kind.Request(**fields))
+        self.until(reply.done)
+        self.node.destroy_client(client)
+        return reply.result()
+
+    def set(self, name, value):
+        parameters = [Parameter(name, value=value).to_parameter_msg()]
+        return self.call("set_parameters", SetParameters, parameters=parameters).results[0]
+
+    def transition(self, name):
+        wanted = Transition(id=getattr(Transition, f"TRANSITION_{name.upper()}"))
+        return self.call("change_state", ChangeState, transition=wanted).success
+
+    def state(self):
+        return self.call("get_state", GetState).current_state.label
+
+
+@contextmanager
+def launched(namespace, log, tasks, parameters=None, **arguments):
+    """Give the robot, the process of the last task and the log."""
+    common = {"sparse_depth": "sparse_depth", "namespace": namespace, "tasks": tasks}
+    with LocalGraph() as graph, log.open("wb") as output:
+        for spec in adapt_plan(common | arguments):
+            spec = replace(spec, parameters=spec.parameters | (parameters or {}))
+            process = graph.start(spec, output)
+        outputs = (DEPTH_OUTPUTS if tasks != "segmentation" else {}) | (
+            LABEL_OUTPUTS if "segmentation" in tasks else {}
+        )
+        robot = Robot(namespace, outputs, spec.name)
+        try:
+            yield robot, process, log
+        finally:
+            robot.node.destroy_node()

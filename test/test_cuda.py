@@ -1,0 +1,157 @@
+"""The GPU path. These need no ROS, `rosbags`, network or data: `pytest test/test_cuda.py`."""
+
+import queue
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from dense_tta_ros.benchmark.seeded import TASKS, seeded_frames, seeded_model
+from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.engine.live import LiveEngine
+from dense_tta_ros.methods import graphs
+from dense_tta_ros.methods.descent import Descent
+from dense_tta_ros.settings import load_settings
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+FRAMES = seeded_frames((160, 288), 2000, 12)
+CASES = [
+    ("completion", "capr"),
+    ("completion", "capr-paper"),
+    ("depth", "svdp"),
+    ("segmentation", "svdp"),
+    ("segformer-b0", "svdp"),
+    ("segformer-b0", "svdp-paper"),
+]
+
+
+def build(model, method, **overrides):
+    common = {"task": TASKS[model], "method": method, "precision": "fp32", "svdp.min_shift": 0}
+    network = seeded_model(model)
+    network = network and network.shrunk()
+    return Engine(load_settings(common | {"guard.enabled": False} | overrides), network)
+
+
+def main_map(answer):
+    return answer.depth_m if hasattr(answer, "depth_m") else answer.uncertainty
+
+
+def run(engine, frames=FRAMES):
+    answers = []
+    for frame in frames:
+        answer = engine.predict(frame)
+        engine.learn(frame, answer)
+        answers.append(main_map(answer))
+    return np.stack(answers)
+
+
+def difference(first, second):
+    return np.abs(first - second).mean() / np.abs(second).mean()
+
+
+class HostTraffic(TorchDispatchMode):
+    """Collects the operations that would wait for a GPU, or upload to it."""
+
+    def __init__(self, found):
+        super().__init__()
+        self.found = found
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*func.tags} or (
+            func is torch.ops.aten.lift_fresh.default and args[0].ndim
+        ):
+            self.found.add(str(func))
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(("model", "method"), CASES[:5])
+def test_what_a_gpu_would_replay_never_waits_for_the_host(model, method, monkeypatch):
+    engine, found, calls = build(model, method, device="cpu"), set(), []
+    run(engine, FRAMES[:2])
+
+    def watched(self, *inputs):
+        calls.append(self)
+        with HostTraffic(found):
+            return self._run(*inputs)
+
+    monkeypatch.setattr(graphs.Replayed, "__call__", watched)
+    run(engine, FRAMES[2:3])
+    assert len(set(calls)) == 2
+    assert not found
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_descent_is_adam_with_clipping_and_skips_what_is_not_finite(device):
+    ours, theirs = (torch.nn.Parameter(torch.arange(4.0, device=device)) for _ in "ab")
+    descent, adam = Descent([([ours], 0.2)], max_norm=2), torch.optim.Adam([theirs], 0.1)
+    descent.set_pace(0.5)
+    for scale in (5, 0.01, 1):
+        assert not descent.step(ours.sum() * torch.nan)
+        assert descent.step(scale * ours.square().sum())
+        adam.zero_grad()
+        (scale * theirs.square().sum()).backward()
+        torch.nn.utils.clip_grad_norm_([theirs], 2)
+        adam.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+@needs_cuda
+@pytest.mark.parametrize("model", ["completion", "depth", "segmentation", "segformer-b0"])
+@pytest.mark.parametrize(("precision", "limit"), [("fp32", 0.005), ("bf16", 0.05), ("fp16", 0.01)])
+def test_frozen_answers_on_a_gpu_are_the_cpus(model, precision, limit):
+    on_gpu = run(build(model, "frozen", device="cuda", precision=precision), FRAMES[:5])
+    assert difference(on_gpu, run(build(model, "frozen", device="cpu"), FRAMES[:5])) < limit
+
+
+@needs_cuda
+@pytest.mark.parametrize("model", ["completion", "depth"])
+def test_learning_from_points_on_a_gpu_follows_the_cpu(model):
+    on_gpu, on_cpu = (run(build(model, "auto", device=x), FRAMES[:5]) for x in ("cuda", "cpu"))
+    frozen = run(build(model, "frozen", device="cpu"), FRAMES[:5])
+    assert difference(on_gpu, on_cpu) < 0.3 * difference(frozen, on_cpu)
+
+
+@needs_cuda
+@pytest.mark.parametrize(("model", "method"), CASES)
+def test_replayed_graphs_learn_as_eager_calls_do(model, method, monkeypatch):
+    engine = build(model, method, device="cuda")
+    replayed = run(engine)
+    learner = engine.guard._learner
+    assert (getattr(learner, "_tutor", None) or learner)._replayed_step._graphs
+    monkeypatch.setattr(graphs, "MAX_GRAPHS", 0)
+    eager, idle = (run(build(model, method, device="cuda", lr_scale=x)) for x in (1, 0))
+    assert difference(replayed, eager) < 0.3 * difference(idle, eager)
+
+
+@needs_cuda
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("model", ["depth", "segmentation"])
+def test_half_precision_takes_its_steps(model, precision):
+    engine = build(model, "svdp", device="cuda", precision=precision)
+    assert all(engine.learn(frame, engine.predict(frame)) for frame in FRAMES)
+    assert not torch.equal(engine.memory[0].served, engine.guard.source)
+
+
+@needs_cuda
+@pytest.mark.parametrize("model", ["completion", "depth", "segmentation"])
+def test_two_threads_capture_and_replay_through_a_change_of_size(model, tmp_path):
+    guarded = {"device": "cuda", "precision": "auto", "learn_share": 1, "guard.enabled": True}
+    engine, results = build(model, "auto", **guarded), queue.Queue()
+    live = LiveEngine(engine, *[lambda *report: results.put(report[-1])] * 2)
+    try:
+        for frames in (FRAMES, seeded_frames((200, 240), 5000, 12)):
+            goal, deadline = live.learned + 20, time.monotonic() + 60
+            while live.learned < goal and time.monotonic() < deadline:
+                for frame in frames:
+                    live.submit(SimpleNamespace(decode=lambda frame=frame: frame))
+                    assert main_map(results.get(timeout=30)).shape == frame.shape
+            assert live.learned >= goal
+    finally:
+        live.close()
+    engine.save(tmp_path / "state")
+    on_cpu = build(model, "auto", **guarded | {"device": "cpu"})
+    on_cpu.restore(tmp_path / "state")
+    torch.testing.assert_close(on_cpu.memory[0].examined, engine.memory[0].examined.cpu())

@@ -1,0 +1,253 @@
+"""The guard, through the engine, on small simulated frames."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from dense_tta_ros.benchmark.metrics import depth_errors
+from dense_tta_ros.data.readers import read_samples
+from dense_tta_ros.data.simulation.drive import simulated_drive
+from dense_tta_ros.data.weather import sprayed_frame
+from dense_tta_ros.engine import verdicts
+from dense_tta_ros.engine.domains import MAX_DOMAINS, Record
+from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.engine.looks import STEPS_PER_VIEW
+from dense_tta_ros.methods.contract import Comparison, Drift
+from dense_tta_ros.methods.targets import Marks, at_targets, mark_sheet, read_marks, target_list
+from dense_tta_ros.methods.tasks import MonocularDepth, Segmentation
+from dense_tta_ros.sensors.spray import remove_spray
+from dense_tta_ros.settings import SensorSettings, load_settings
+
+UNGUARDED = {"guard.enabled": False}
+SMALL = {"input_size": "288x112", "svdp.min_shift": 0}
+
+
+@pytest.fixture(scope="module")
+def weather():
+    segments = {}
+    for sample in read_samples(simulated_drive(frames_per_segment=12), SensorSettings()):
+        segments.setdefault(sample.segment, []).append(sample)
+    return segments
+
+
+def engine(**settings):
+    return Engine(load_settings({"precision": "fp32", "device": "cpu", **settings}))
+
+
+def play(engine, samples, key="mae_mm"):
+    """Return the mean of one figure, or for segmentation the share of wrong labels."""
+    figures = []
+    for sample in samples:
+        answer = engine.predict(sample.frame)
+        engine.learn(sample.frame, answer)
+        if hasattr(answer, "labels"):
+            figures.append((answer.labels != sample.labels).mean())
+        else:
+            truth_m = sample.truth_m * answer.supported
+            figures.append(
+                depth_errors(answer.depth_m, answer.uncertainty_m, truth_m, (1, 80))[key]
+            )
+    return np.mean(figures)
+
+
+def changed(samples, change):
+    return [replace(sample, frame=change(sample.frame)) for sample in samples]
+
+
+@pytest.mark.parametrize(
+    ("settings", "lidar"),
+    [
+        ({}, True),
+        ({"task": "depth", **SMALL}, True),
+        ({"task": "depth", **SMALL}, False),
+        ({"task": "segmentation", **SMALL}, False),
+    ],
+    ids=["completion", "taught depth", "depth alone", "segmentation"],
+)
+def test_a_hundredfold_learning_rate_wrecks_the_model_unless_it_is_guarded(
+    weather, settings, lidar
+):
+    samples = changed(weather["clear"][:5], lambda x: x if lidar else x.without_ranges())
+    frozen = play(engine(method="frozen", **settings), samples)
+    guarded = engine(lr_scale=100, **settings)
+    assert play(guarded, samples) < 1.02 * frozen
+    assert guarded.guard.rollbacks
+    assert guarded.memory[0].pace < 0.5
+    assert play(engine(lr_scale=100, **settings, **UNGUARDED), samples) > 1.2 * frozen
+
+
+def test_it_lets_a_gain_through_and_survives_a_rate_raised_on_the_way(weather):
+    snow, adapting = weather["snow"], engine()
+    frozen = play(engine(method="frozen"), snow)
+    play(adapting, snow)
+    record = adapting.memory[0].record
+    assert record.abs_rel < 0.9 * record.source_abs_rel
+    adapting.change(adapting.settings.model_copy(update={"lr_scale": 300}))
+    assert play(adapting, snow) < 0.95 * frozen
+    assert "above the source model's" in adapting.guard.last_rollback
+
+
+def test_a_domain_seen_before_is_answered_from_its_own_weights_at_once(weather):
+    adapting, snow = engine(), weather["snow"]
+    first = play(adapting, snow[:3])
+    play(adapting, snow[3:])
+    learnt = adapting.memory[0].served
+    play(adapting, weather["night"][:3])
+    assert adapting.guard.choose(adapting.memory, snow[0].frame)[0] is learnt
+    assert play(adapting, snow[:3]) < 0.9 * first
+    assert len(adapting.memory) == 2
+
+
+def test_another_camera_starts_from_the_source_and_few_are_remembered(weather):
+    adapting, frame = engine(), weather["snow"][0].frame
+    play(adapting, weather["snow"][:6])
+    assert adapting.guard.choose(adapting.memory, frame)[0] is not adapting.guard.source
+    for index, sample in enumerate(weather["snow"][: MAX_DOMAINS + 1], 2):
+        other = replace(sample.frame, intrinsics=frame.intrinsics * 1.1**index)
+        assert adapting.guard.choose(adapting.memory, other)[0] is adapting.guard.source
+        adapting.learn(other, adapting.predict(other))
+    assert len(adapting.memory) == MAX_DOMAINS
+
+
+def with_noise(image, rng, level):
+    return (image + rng.normal(0, level, image.shape)).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("image", "steps", "activity", "from_source"),
+    [
+        (lambda image, rng: with_noise(image, rng, 3), STEPS_PER_VIEW, "not changing", False),
+        (lambda image, rng: image, STEPS_PER_VIEW, "repeats one image", True),
+        (lambda image, rng: with_noise(0 * image + 4, rng, 3), 0, "blank", True),
+    ],
+    ids=["parked", "stuck", "black"],
+)
+def test_a_view_that_says_nothing_new_stops_teaching(weather, image, steps, activity, from_source):
+    adapting, snow, rng = engine(), weather["snow"], np.random.default_rng(0)
+    play(adapting, snow[:5])
+    frames = [replace(snow[5].frame, image=image(snow[5].frame.image, rng)) for _ in range(9)]
+    assert sum(adapting.learn(frame, adapting.predict(frame)) for frame in frames) == steps
+    assert activity in adapting.guard.activity
+    weights, _ = adapting.guard.choose(adapting.memory, frames[0])
+    assert (weights is adapting.guard.source) == from_source
+    assert adapting.learn(snow[9].frame, adapting.predict(snow[9].frame))
+
+
+def test_spray_is_no_target_and_clear_air_loses_no_point(weather):
+    frame = weather["clear"][0].frame
+    assert remove_spray(frame.sparse_depth_m) is frame.sparse_depth_m
+    sprayed_m = sprayed_frame(frame, 0.3, np.random.default_rng(0)).sparse_depth_m
+    kept = remove_spray(sprayed_m) > 0
+    assert kept[sprayed_m < 0.5 * frame.sparse_depth_m].mean() < 0.3
+    assert kept[(sprayed_m == frame.sparse_depth_m) & (sprayed_m > 0)].mean() > 0.97
+
+
+def test_spray_does_not_teach_the_camera_that_the_street_is_near(weather):
+    rng = np.random.default_rng(0)
+    samples = changed(weather["clear"][:8], lambda frame: sprayed_frame(frame, 0.45, rng))
+    guarded, unguarded = (
+        play(engine(task="depth", **SMALL, **x), samples) for x in ({}, UNGUARDED)
+    )
+    assert guarded < min(unguarded, play(engine(task="depth", method="frozen", **SMALL), samples))
+
+
+@pytest.mark.parametrize("guard", [{}, UNGUARDED])
+@pytest.mark.parametrize("where", ["learner", "served"])
+def test_weights_that_are_not_finite_never_reach_an_answer(weather, guard, where):
+    adapting, snow = engine(**guard), weather["snow"]
+    play(adapting, snow[:5])
+    if where == "learner":
+        adapting.guard._learner.flat.values.fill_(torch.nan)
+    else:
+        adapting.memory = [replace(adapting.memory[0], served=adapting.guard.source * torch.nan)]
+    assert play(adapting, snow[5:8]) < 1.02 * play(engine(method="frozen"), snow[5:8])
+    assert "not finite" in adapting.guard.last_rollback
+    assert adapting.guard._learner.flat.values.isfinite().all()
+
+
+def test_what_lidar_taught_stays_when_it_stops_and_the_bound_widens(weather):
+    wrong = changed(
+        weather["clear"], lambda x: replace(x, intrinsics=x.intrinsics * [[2], [2], [1]])
+    )
+    adapting, blind = (
+        engine(task="depth", **SMALL),
+        changed(wrong[6:], lambda x: x.without_ranges()),
+    )
+    play(adapting, wrong[:6])
+    before = adapting.predict(blind[0].frame)
+    assert play(adapting, blind) < 0.5 * play(engine(task="depth", method="frozen", **SMALL), blind)
+    after = adapting.predict(blind[0].frame)
+    assert np.median(after.uncertainty_m / before.uncertainty_m) > 1.2
+
+
+def test_the_bound_is_calibrated_to_a_noisier_sensor(weather):
+    rng = np.random.default_rng(0)
+
+    def noisy(depth_m):
+        return depth_m * rng.normal(1, 0.08, depth_m.shape).astype(np.float32)
+
+    samples = [
+        replace(
+            x,
+            frame=replace(x.frame, sparse_depth_m=noisy(x.frame.sparse_depth_m)),
+            truth_m=noisy(x.truth_m),
+        )
+        for x in weather["clear"]
+    ]
+    adapting = engine(lr_scale=0)
+    play(adapting, samples[:3])
+    assert play(engine(method="frozen"), samples[3:], "coverage_90") < 0.8
+    assert play(adapting, samples[3:], "coverage_90") == pytest.approx(0.9, abs=0.04)
+
+
+def test_marks_are_those_of_the_maps_at_the_measured_pixels():
+    rng = np.random.default_rng(0)
+    truth_m = np.float32(rng.uniform(1, 90, (30, 50)) * (rng.random((30, 50)) < 0.3))
+    small = torch.tensor(rng.uniform(1, 80, (1, 1, 9, 13)), dtype=torch.float32)
+    padded = torch.nn.functional.interpolate(small, (37, 53), mode="bilinear")
+    scored = (truth_m > 0) & (truth_m <= 80)
+    depth_m = padded[0, 0, 3:33, 1:51].numpy()[scored]
+    error_m = np.abs(depth_m - truth_m[scored])
+
+    targets = target_list(truth_m, torch.device("cpu"), margins=(1, 2, 3, 4))
+    there = at_targets(small, targets)
+    marks = read_marks(mark_sheet(torch.tensor(7.0), there, 0.1 * there, targets))
+    factor = np.quantile(error_m / (0.1 * depth_m), 0.9, method="inverted_cdf")
+    assert marks == pytest.approx((7, (error_m / truth_m[scored]).mean(), factor), rel=1e-4)
+
+
+def exam(cost):
+    return Comparison(Marks(cost, 0.1, 1), Marks(1, 0.1, 1))
+
+
+def test_weights_are_trusted_as_far_as_they_have_beaten_the_source():
+    trusts = [verdicts.trust(Record(exams=1e6, gain=x), 0.02) for x in (-0.1, 0.02, 0.03, 0.1)]
+    assert trusts == pytest.approx([0, 0, 0.5, 1], abs=1e-4)
+
+
+def test_one_bad_frame_or_a_run_of_poor_ones_is_a_fault():
+    assert "50% above" in verdicts.fault_on_points(Record(exams=10, gain=0.3), exam(1.5))
+    record, faults = Record(exams=10), []
+    for _ in range(8):
+        faults.append(bool(verdicts.fault_on_points(record, exam(1.1))))
+        record = verdicts.recorded(record, exam(1.1))
+    assert (faults[0], faults[-1]) == (False, True)
+
+
+def test_a_lost_class_or_a_flattened_depth_is_a_fault_however_small_the_drift():
+    source = torch.zeros(1, 19, 10, 10)
+    source[:, 0], source[:, 11, :2, :2] = 10, 20
+    output = source.clone()
+    output[:, 11] = 0
+    drift, collapse = map(float, Segmentation.drift(output, source))
+    assert (drift, collapse) == pytest.approx((0.04, 1), abs=1e-3)
+    assert "shrank" in verdicts.fault_in_drift(Drift(drift, collapse), max_drift=0.1)
+
+    depth = torch.ones(1, 3, 1, 2)
+    depth[0, 0, 0] = torch.tensor([1.0, 3])
+    flat = depth.clone()
+    flat[0, 0, 0] = torch.tensor([1.5, 2.5])
+    assert [*map(float, MonocularDepth.drift(flat, depth))] == pytest.approx([0.5, 0.5], rel=0.06)
+    assert not verdicts.fault_in_drift(Drift(*map(float, MonocularDepth.drift(depth, depth))), 0)

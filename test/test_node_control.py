@@ -1,0 +1,148 @@
+"""The lifecycle, services, parameters and diagnostics of a running node."""
+
+import itertools
+import signal
+from dataclasses import replace
+
+import numpy as np
+from robot import PATIENCE_S, pixels
+
+FP32 = {"precision": "fp32"}
+OUT_OF_MEMORY = """
+import torch
+
+class Model(torch.nn.Conv2d):
+    def forward(self, image):
+        logits = super().forward(image)
+        if logits.requires_grad:
+            logits.register_hook(self.fail)
+        return logits
+
+    def fail(self, gradient):
+        raise torch.OutOfMemoryError("out of memory")
+
+def build():
+    return Model(3, 19, 1)
+"""
+
+
+def teach(robot, drive):
+    """Show two snowy frames in turn until the adapted weights answer alone."""
+    frames = itertools.cycle(drive[8:])
+    robot.until(
+        lambda: robot.status("learning", "adapted_share") == "1.0",
+        lambda: robot.send(next(frames).frame),
+    )
+
+
+def freeze(robot):
+    assert robot.call("freeze").success
+    robot.until(lambda: robot.status("learning", "state") == "frozen")
+
+
+def depth(robot, frame, stamps=itertools.count(10**12, 10**8)):  # noqa: B008
+    return pixels(robot.ask(replace(frame, stamp_ns=next(stamps)))["depth/image"])
+
+
+def test_an_operator_watches_freezes_saves_resets_and_resumes(start, drive, tmp_path):
+    state, frame = {"state.folder": str(tmp_path), **FP32}, drive[9].frame
+    robot, process, _ = start(parameters=state)
+    source_m = depth(robot, frame)
+    teach(robot, drive)
+    inputs, answers, learning = (robot.statuses[x] for x in ("inputs", "answers", "learning"))
+    assert (inputs["level"], answers["level"], float(inputs["pairing_offset_s"])) == (0, 0, 0)
+    assert 0 < float(inputs["image_hz"]) < 5
+    assert 0 < float(answers["latency_median_ms"]) <= float(answers["latency_max_ms"])
+    assert float(learning["abs_rel"]) < float(learning["abs_rel_frozen"])
+
+    freeze(robot)
+    learnt_m = depth(robot, frame)
+    assert not np.array_equal(learnt_m, source_m, equal_nan=True)
+    assert robot.call("save").success
+    assert robot.transition("deactivate")
+    assert robot.transition("activate")
+    np.testing.assert_array_equal(depth(robot, frame), learnt_m)
+    assert robot.call("reset").success
+    np.testing.assert_array_equal(depth(robot, frame), source_m)
+    assert robot.call("resume").success
+    robot.until(
+        lambda: robot.status("learning", "domains") == "1", lambda: robot.send(drive[0].frame)
+    )
+    process.kill()
+
+    robot, _, log = start(parameters=state | {"state.resume": True, "learn_share": 0.0})
+    np.testing.assert_array_equal(depth(robot, frame), learnt_m)
+    assert "resumed from" in log.read_text()
+    (path,) = tmp_path.glob("*/dense_tta_completion.safetensors")
+    path.write_bytes(b"damaged")
+    reply = robot.call("save")
+    assert (reply.success, "is damaged" in reply.message) == (False, True)
+    assert path.read_bytes() == b"damaged"
+
+
+def test_a_signal_during_learning_leaves_the_state_saved_and_a_damaged_one_stops_the_start(
+    start, drive, tmp_path
+):
+    state = {"state.folder": str(tmp_path), "state.resume": True, "state.autosave_s": 1000.0}
+    robot, process, log = start(parameters=state)
+    teach(robot, drive)
+    robot.send(drive[8].frame)
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(PATIENCE_S) == 0
+    assert "Traceback" not in log.read_text()
+    (path,) = tmp_path.glob("*/*.safetensors")
+    damaged = path.read_bytes()[:-1]
+    path.write_bytes(damaged)
+    _, process, log = start(parameters=state)
+    assert process.wait(PATIENCE_S) == 2
+    assert "is damaged" in log.read_text()
+    assert path.read_bytes() == damaged
+
+
+def test_a_manager_drives_the_lifecycle_and_a_wrong_request_is_refused(start, drive):
+    robot, process, log = start(parameters={"autostart": False})
+    assert robot.state() == "unconfigured"
+    robot.until(lambda: "no output: the node is unconfigured" in log.read_text())
+    assert not robot.transition("activate")
+    assert robot.call("save").message == "the node is not configured"
+    for _ in range(2):
+        assert all(map(robot.transition, ("configure", "activate")))
+        assert robot.ask(drive[0].frame)
+        assert all(map(robot.transition, ("deactivate", "cleanup")))
+    assert robot.transition("unconfigured_shutdown")
+    assert (robot.state(), process.poll()) == ("finalized", None)
+
+
+def test_settings_change_at_run_time_where_that_is_safe(start, drive):
+    robot, _, _ = start(method="frozen")
+    whole = robot.ask(drive[0].frame)["depth/points"].width
+    assert robot.set("cloud_max_error_m", 1).successful
+    answers = robot.ask(drive[1].frame)
+    trusted = pixels(answers["depth/uncertainty"]) <= 1
+    depths_m = np.frombuffer(answers["depth/points"].data, "<f4")[2::4]
+    np.testing.assert_array_equal(depths_m, pixels(answers["depth/image"])[trusted])
+    assert 0.3 * whole < trusted.sum() < 0.95 * whole
+    assert not robot.set("method", "capr").successful
+    assert not robot.set("learn_share", 2.0).successful
+    assert "x y z qx qy qz qw" in robot.set("sensors.extrinsics", "1 2").reason
+    assert "learns nothing" in robot.call("save").message
+
+
+def test_the_guards_rollbacks_reach_the_diagnostics_and_the_log(start, drive):
+    robot, _, log = start(parameters={"lr_scale": 300.0})
+    frames = itertools.cycle(drive[:2])
+    robot.until(
+        lambda: robot.status("learning", "level") == 1, lambda: robot.send(next(frames).frame)
+    )
+    assert int(robot.status("learning", "rollbacks")) > 0
+    assert "the guard rolled back: the " in log.read_text()
+
+
+def test_answers_go_on_when_the_backward_pass_runs_out_of_memory(start, drive, tmp_path):
+    (tmp_path / "hungry.py").write_text(OUT_OF_MEMORY)
+    robot, _, _ = start("segmentation", model=str(tmp_path / "hungry.py"), parameters=FP32)
+    before = pixels(robot.ask(drive[0].frame)["segmentation/image"])
+    robot.until(lambda: "OutOfMemoryError" in robot.status("learning"))
+    assert robot.status("learning", "level") == 1
+    again = robot.ask(replace(drive[0].frame, stamp_ns=5))["segmentation/image"]
+    np.testing.assert_array_equal(pixels(again), before)

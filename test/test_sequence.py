@@ -1,0 +1,87 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dense_tta_ros.cli.main import main
+from dense_tta_ros.data.sequence import read_sequence
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.settings import SensorSettings
+
+CLEAN = "rounds: 2\nsegments:\n  - {source: drive, weather: fog, frames: 2, depth_range: [1, 50]}\n"
+
+
+@pytest.fixture
+def file(drive_bag, tmp_path):
+    (tmp_path / "drive").symlink_to(drive_bag)
+    return tmp_path / "sequence.yaml"
+
+
+def test_bench_plays_each_segment_in_its_own_conditions(file, tmp_path, monkeypatch):
+    monkeypatch.setenv("FOLDER", str(tmp_path))
+    file.write_text(CLEAN + "  - {source: $FOLDER/drive, name: 2011, repeat: 3}\n")
+    assert main(["bench", str(file), "--method", "frozen", "--out", str(tmp_path)]) == 0
+    segments = json.loads((tmp_path / "results.json").read_text())["runs"][0]["segments"]
+    assert [(each["name"], each["round"], each["frames"]) for each in segments] == [
+        ("drive fog", 1, 2),
+        ("2011", 1, 3),
+        ("drive fog", 2, 2),
+        ("2011", 2, 3),
+    ]
+
+
+def test_false_returns_are_nearer_and_lidar_can_be_left_out(file, drive):
+    file.write_text(
+        "segments: [{source: drive, false_returns: 0.3}, {source: drive, name: b, lidar: no}]"
+    )
+    sprayed, blind = (
+        next(x.samples(SensorSettings())).frame for x in read_sequence(file, {}).stretches
+    )
+    true_m = drive[0].frame.sparse_depth_m
+    assert np.mean((sprayed.sparse_depth_m < true_m)[true_m > 0]) == pytest.approx(0.3, abs=0.03)
+    assert not blind.sparse_depth_m.any()
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        b"---\nrounds: '2' # twice\nsegments:\n- source: drive/\n  weather: Fog\n  frames: 2.0\n"
+        b"  labels:\n  depth_range:\n  - 1e0\n  - 50\n",
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_a_clean_one(file, typed):
+    file.write_bytes(typed)
+    sequence = read_sequence(file, {})
+    (conditions,) = (each.conditions for each in sequence.stretches)
+    assert (sequence.rounds, conditions.name, conditions.frames) == (2, "drive fog", 2)
+    assert conditions.depth_range == (1, 50)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "needs `segments:`"),
+        ("segments:\n\t- source: drive", "line 2, is not YAML"),
+        ("segments: [{source: drive, frames: 1, frames: 2}]", "duplicate key"),
+        ("segments: [{source: drive, wether: fog}]", "segment 1: unknown .* nearest is 'weather'"),
+        ("segments: [{source: drive, false_returns: 30}]", "less than or equal to 1"),
+        ("segments: [{source: drive}, {source: drive}]", "segment 2: an earlier one has its name"),
+        ("segments: [{source: $UNSET_FOLDER/drive}]", "variable that is not set"),
+        ("segments: [{source: absent}]", "absent does not exist"),
+        ("segments: !!python/object/apply:os.getpid []", "is not YAML"),
+    ],
+)
+def test_a_wrong_file_is_refused_with_the_cause(file, text, cause):
+    file.write_text(text)
+    with pytest.raises(InputError, match=cause):
+        read_sequence(file, {})
+
+
+@pytest.mark.usefixtures("real_data")
+def test_the_shipped_sequences_open():
+    paths = list(Path(__file__).parents[1].glob("config/sequences/*.yaml"))
+    assert paths
+    assert all(read_sequence(path, {}).stretches for path in paths)
