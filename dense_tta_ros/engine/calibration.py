@@ -11,6 +11,9 @@ from dense_tta_ros.methods.losses import LAPLACE_90
 from dense_tta_ros.models.camera_model import ASSUMED_ERROR
 
 FACTOR_RANGE = (0.25, 20.0)
+# Withheld points share their sensor's own errors of calibration and timing, and cannot show them.
+# So a bound that they find too wide is narrowed by only this share, in logs.
+NARROWING = 0.5
 
 
 def log_factor(bound_factor: float) -> float:
@@ -21,10 +24,9 @@ def bound_factor(domain: Domain | None) -> float | None:
     """Return what to multiply the model's bound by, or None if no points have told."""
     if not (domain and domain.ranged):
         return None
-    record = domain.record
-    return math.exp(
-        record.source_log_factor + domain.trust * (record.log_factor - record.source_log_factor)
-    )
+    adapted, source = domain.record.log_factor, domain.record.source_log_factor
+    measured = source + domain.trust * (adapted - source)
+    return math.exp(max(measured, NARROWING * measured))
 
 
 def calibrated(prediction: DepthPrediction, factor: float | None, task: str) -> DepthPrediction:

@@ -25,12 +25,14 @@ class Record(NamedTuple):
     Attributes:
         exams: how many they rest on, older ones counting less.
         gain: the log of the source's cost over the adapted weights'.
+        spread: how far one frame's gain is from that.
         abs_rel, source_abs_rel: the errors of the two.
         log_factor, source_log_factor: of what the bound of each must be multiplied by.
     """
 
     exams: float = 0
     gain: float = 0
+    spread: float = 0
     abs_rel: float = 0
     source_abs_rel: float = 0
     log_factor: float = 0

@@ -8,7 +8,8 @@ from dense_tta_ros.methods.contract import Comparison, Drift
 
 DECAY = 0.9  # of an exam's weight, with each later one
 COST_FLOOR = 1e-4
-MAX_FRAME_LOSS, MAX_LASTING_LOSS = 0.25, 0.03  # in log cost over the source's
+# In log cost over the source's: a margin, and a multiple of how much frames differ anyway.
+FRAME_LIMIT, LASTING_LIMIT = (0.25, 3.0), (0.03, 0.3)
 MAX_COLLAPSE = 0.3
 STUDENT_LEEWAY = 3.0  # times the drift that an answer may have
 
@@ -26,15 +27,21 @@ def is_void(exam: Comparison) -> bool:
 def recorded(record: Record, exam: Comparison) -> Record:
     adapted, source = exam.adapted, exam.source or exam.adapted
     factors = map(log_factor, (adapted.bound_factor, source.bound_factor))
-    latest = (_gain(exam), adapted.abs_rel, source.abs_rel, *factors)
+    latest = (
+        _gain(exam),
+        abs(_gain(exam) - record.gain),
+        adapted.abs_rel,
+        source.abs_rel,
+        *factors,
+    )
     exams = DECAY * record.exams + 1
     return Record(exams, *(x + (y - x) / exams for x, y in zip(record[1:], latest, strict=True)))
 
 
 def cleared(record: Record) -> Record:
     """Return the record of weights that have yet to prove themselves."""
-    exams, _, _, abs_rel, _, factor = record
-    return Record(min(exams, 1), 0, abs_rel, abs_rel, factor, factor)
+    exams, _, spread, _, abs_rel, _, factor = record
+    return Record(min(exams, 1), 0, spread, abs_rel, abs_rel, factor, factor)
 
 
 def trust(record: Record, min_gain: float) -> float:
@@ -53,12 +60,15 @@ def fault_on_points(record: Record, exam: Comparison) -> str:
     """Return why the weights must go, or nothing."""
     if not math.isfinite(sum(exam.adapted)):
         return "the answer on withheld points was not finite"
-    loss = -_gain(exam)
-    if loss <= MAX_FRAME_LOSS:
-        loss = -_lasting_gain(recorded(record, exam))
-    if loss <= MAX_LASTING_LOSS:
-        return ""
-    return f"the error on withheld points was {math.expm1(loss):.0%} above the source model's"
+    for loss, (margin, spreads) in (
+        (-_gain(exam), FRAME_LIMIT),
+        (-_lasting_gain(recorded(record, exam)), LASTING_LIMIT),
+    ):
+        if loss > margin + spreads * record.spread:
+            return (
+                f"the error on withheld points was {math.expm1(loss):.0%} above the source model's"
+            )
+    return ""
 
 
 def fault_in_drift(exam: Drift, max_drift: float) -> str:

@@ -100,8 +100,10 @@ def find_neighbours(arranged: Arranged) -> Neighbours:
     centre_x = torch.arange(0.5, width, device=gap.device)
     centre_y = torch.arange(0.5, height, device=gap.device)[:, None]
     across, down = constant(PROBES, gap.device).T[..., None, None] * FINE
-    column = (centre_x * FINE).addcmul(across, gap).clamp_(0, width * FINE - 1).int()
-    row = (centre_y * FINE).addcmul(down, gap).clamp_(0, height * FINE - 1).int()
+    column, row = (
+        (centre * FINE - 0.5).addcmul(reach, gap).round_().clamp_(0, side * FINE - 1).int()
+        for centre, reach, side in ((centre_x, across, width), (centre_y, down, height))
+    )
     first = torch.arange(0, nearest.numel(), nearest[0].numel(), device=gap.device).int()
     probed = column.add_(row, alpha=width * FINE).add_(first.view(-1, 1, 1, 1))
     point = _spread(nearest.view(-1), probed)
