@@ -60,7 +60,7 @@
     # guard.min_gain: 0.02
 
     # With no points to judge by, how far an answer may be from the source's: the accuracy lost by the source's belief, or the mean change of depth, as a share.
-    # guard.max_drift: 0.02
+    # guard.max_drift: 0.01
 
     # Where a node keeps its adapted state, as NAMESPACE/NODE.safetensors. Empty: dense_tta in ROS_HOME.
     # state.folder: ""

@@ -155,3 +155,31 @@ def test_two_threads_capture_and_replay_through_a_change_of_size(model, tmp_path
     on_cpu = build(model, "auto", **guarded | {"device": "cpu"})
     on_cpu.restore(tmp_path / "state")
     torch.testing.assert_close(on_cpu.memory[0].examined, engine.memory[0].examined.cpu())
+
+
+@needs_cuda
+@pytest.mark.parametrize("fault", ["out of memory", "host read"])
+def test_a_capture_that_fails_costs_no_call(fault):
+    generator = torch.Generator("cuda")
+
+    def noisy(values):
+        if torch.cuda.is_current_stream_capturing() and fault == "out of memory":
+            raise torch.OutOfMemoryError(fault)
+        return [values + torch.rand(3, generator=generator, device="cuda") + values.sum().item()]
+
+    replayed = graphs.Replayed(noisy, torch.device("cuda"), True, generator)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert [replayed(torch.ones(3))[0].floor().tolist() for _ in range(5)] == [[4] * 3] * 5
+
+
+@needs_cuda
+def test_a_replayed_step_follows_a_change_of_pace_and_a_reset():
+    engine = build("completion", "capr", device="cuda", **{"capr.gate": "none"})
+    first, learner = run(engine), engine.guard._learner
+    engine.change(engine.settings.model_copy(update={"lr_scale": 0}))
+    before = learner.flat.values.clone()
+    run(engine)
+    assert torch.equal(learner.flat.values, before)
+    engine.reset()
+    assert difference(run(engine)[0], first[0]) < 1e-4
+    assert torch.equal(learner.flat.values, engine.guard.source)

@@ -17,6 +17,7 @@ from dense_tta_ros.engine.looks import STEPS_PER_VIEW
 from dense_tta_ros.methods.contract import Comparison, Drift
 from dense_tta_ros.methods.targets import Marks, at_targets, mark_sheet, read_marks, target_list
 from dense_tta_ros.methods.tasks import MonocularDepth, Segmentation
+from dense_tta_ros.models.checkpoint import load_checkpoint, save_checkpoint
 from dense_tta_ros.sensors.spray import remove_spray
 from dense_tta_ros.settings import SensorSettings, load_settings
 
@@ -173,7 +174,7 @@ def test_what_lidar_taught_stays_when_it_stops_and_the_bound_widens(weather):
     )
     adapting, blind = (
         engine(task="depth", **SMALL),
-        changed(wrong[6:], lambda x: x.without_ranges()),
+        changed(wrong[6:] * 2, lambda x: x.without_ranges()),
     )
     play(adapting, wrong[:6])
     before = adapting.predict(blind[0].frame)
@@ -182,24 +183,26 @@ def test_what_lidar_taught_stays_when_it_stops_and_the_bound_widens(weather):
     assert np.median(after.uncertainty_m / before.uncertainty_m) > 1.2
 
 
-def test_the_bound_is_calibrated_to_a_noisier_sensor(weather):
-    rng = np.random.default_rng(0)
+def test_a_lidar_slower_than_the_camera_teaches_and_self_training_gets_none_of_its_credit(weather):
+    adapting, samples = engine(task="depth", **SMALL), weather["clear"]
+    blind = changed(samples, lambda frame: frame.without_ranges())
+    play(adapting, [(samples, blind)[index % 2][index] for index in range(8)])
+    taught = adapting.memory[0].base
+    assert adapting.memory[0].trust == 1
+    play(adapting, blind)
+    assert not torch.equal(adapting.memory[0].served, taught)
+    play(adapting, samples[:1])
+    assert adapting.memory[0].examined is taught
 
-    def noisy(depth_m):
-        return depth_m * rng.normal(1, 0.08, depth_m.shape).astype(np.float32)
 
-    samples = [
-        replace(
-            x,
-            frame=replace(x.frame, sparse_depth_m=noisy(x.frame.sparse_depth_m)),
-            truth_m=noisy(x.truth_m),
-        )
-        for x in weather["clear"]
-    ]
-    adapting = engine(lr_scale=0)
+def test_the_bound_of_a_model_that_is_too_sure_of_itself_is_calibrated(weather, tmp_path):
+    checkpoint, path, samples = load_checkpoint(""), tmp_path / "sure.safetensors", weather["clear"]
+    checkpoint.model.head.bias.data[-2] -= 1
+    save_checkpoint(checkpoint, path)
+    adapting = engine(model=str(path), lr_scale=0)
     play(adapting, samples[:3])
-    assert play(engine(method="frozen"), samples[3:], "coverage_90") < 0.8
-    assert play(adapting, samples[3:], "coverage_90") == pytest.approx(0.9, abs=0.04)
+    assert play(engine(model=str(path), method="frozen"), samples[3:], "coverage_90") < 0.7
+    assert play(adapting, samples[3:], "coverage_90") == pytest.approx(0.9, abs=0.05)
 
 
 def test_marks_are_those_of_the_maps_at_the_measured_pixels():

@@ -113,6 +113,16 @@ def test_a_manager_drives_the_lifecycle_and_a_wrong_request_is_refused(start, dr
     assert (robot.state(), process.poll()) == ("finalized", None)
 
 
+def test_a_failed_activation_names_the_cause_and_leaves_the_node_alive(start):
+    wrong = {"autostart": False, "qos_overrides./wrong.subscription.reliability": "relible"}
+    robot, _, log = start(method="frozen", camera_info="/wrong", parameters=wrong)
+    assert robot.transition("configure")
+    assert not robot.transition("activate")
+    robot.until(lambda: "the node is inactive" in robot.status("answers"))
+    assert "relible" in log.read_text()
+    assert robot.sensors["image"].get_subscription_count() == 0
+
+
 def test_settings_change_at_run_time_where_that_is_safe(start, drive):
     robot, _, _ = start(method="frozen")
     whole = robot.ask(drive[0].frame)["depth/points"].width

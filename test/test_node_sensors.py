@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 import wire
 from robot import frame_messages, pixels
+from sensor_msgs.msg import CameraInfo
 
+from dense_tta_ros.ros.base import LATCHED
 from dense_tta_ros.ros.main import PROFILE_VARIABLES
 from dense_tta_ros.sensors import messages as build
 
@@ -115,6 +117,9 @@ def test_clouds_land_on_the_right_pixels(start):
     right = np.array([200.0, 0, 64, -200, 0, 200, 48, 0, 0, 0, 1, 0])
     assert box_column(p=right) == pytest.approx(100 - 200 / 5, abs=2)
     assert box_column(d=np.array([2.0, 0, 0, 0, 0])) == pytest.approx(102.6, abs=1.5)
+    fisheye = {"distortion_model": "equidistant", "d": np.array([3.0, 0, 0, 0])}
+    assert box_column(**fisheye) == pytest.approx(103.5, abs=1.5)
+    assert box_column(binning_x=2, width=256) == pytest.approx(50, abs=1.5)
     assert np.isnan(depth(wall(20)[:, ::-1].copy())).all()
     robot.until(lambda: "from frame 'camera' fall in the view of 'camera'" in log.read_text())
     assert np.isnan(depth(np.zeros((0, 3)))).all()
@@ -163,6 +168,15 @@ def test_another_clock_is_measured_and_its_offset_can_be_set_while_running(start
     assert float(robot.status("inputs", "pairing_offset_s")) == 1.7e9
     assert robot.set("sensors.range_offset_s", 1.7e9).successful
     assert robot.exchange(messages())
+
+
+def test_camera_info_that_is_latched_and_sent_once_is_enough(start):
+    robot, _, _ = start(method="frozen")
+    head = new_head()
+    messages = camera(head) | {"sparse_depth": wire.raw(TWO_METRES, "32FC1", head=head)}
+    publisher = robot.node.create_publisher(CameraInfo, "camera_info", LATCHED)
+    publisher.publish(build.serialize(messages.pop("camera_info")))
+    assert robot.exchange(messages)["depth/camera_info"].k[0] == K[0, 0]
 
 
 def test_an_override_that_the_camera_cannot_meet_is_diagnosed(start, drive):

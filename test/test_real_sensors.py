@@ -194,3 +194,50 @@ def test_messages_past_the_limits_are_refused_under_a_memory_cap():
     refusals = result.stdout.splitlines()
     assert len(refusals) == 5
     assert all("past the limit" in line for line in refusals)
+
+
+@pytest.mark.parametrize("every_image", [False, True])
+def test_a_bag_whose_lidar_stops_says_so_and_camera_tasks_keep_its_images(
+    tmp_path, caplog, every_image
+):
+    messages, ranged = [], [0, 2, 50]
+    for index in range(52):
+        head = build.header(time_ns := 10**9 + index * 200_000_000, "camera")
+        contents = {
+            "camera_info": build.camera_info_message(K, RGB.shape, head),
+            "image": wire.raw(RGB, "rgb8", head=head),
+        }
+        contents |= (
+            {"sparse_depth": wire.raw(TWO_METRES, "32FC1", head=head)} if index in ranged else {}
+        )
+        messages += [Message(topic, time_ns, content) for topic, content in contents.items()]
+    write_bag(messages, tmp_path / "bag")
+    frames = [
+        x.frame for x in read_samples(open_source(tmp_path / "bag"), SensorSettings(), every_image)
+    ]
+    indices = [(frame.stamp_ns - 10**9) // 200_000_000 for frame in frames]
+    assert indices == ([*range(52)] if every_image else ranged)
+    assert [
+        x for x, frame in zip(indices, frames, strict=True) if frame.sparse_depth_m.any()
+    ] == ranged
+    assert caplog.text.count("sparse_depth stops") == 1
+
+
+@pytest.mark.parametrize(
+    ("info", "column"),
+    [
+        ({"distortion_model": "equidistant", "d": np.array([3.0, 0, 0, 0])}, 46.05),
+        (
+            {"distortion_model": "rational_polynomial", "d": np.array([0, 0, 0, 0, 0, 2.0, 0, 0])},
+            42.5,
+        ),
+        ({"binning_x": 2, "binning_y": 2, "width": 96, "height": 64}, 22),
+    ],
+)
+def test_a_point_in_a_bag_lands_where_the_lens_and_binning_put_it(tmp_path, info, column):
+    frame = through_a_bag(
+        tmp_path,
+        camera_info=replace(build.camera_info_message(K, RGB.shape, wire.HEAD), **info),
+        points=build.cloud_message(np.float32([[0.8, 0, 4]]), wire.HEAD),
+    )
+    assert np.argwhere(frame.sparse_depth_m)[0, 1] == pytest.approx(column, abs=0.51)

@@ -1,4 +1,5 @@
 import re
+from array import array
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,13 @@ def test_a_bad_setting_is_one_line_that_names_the_cause(overrides, cause):
 
 
 @pytest.mark.parametrize(
-    "typed", ["1 0 0 0 0 0 1", "[1, 0, 0, 0, 0, 0, 1]", [1.0, 0, 0, 0, 0, 0, 1]]
+    "typed",
+    [
+        "1 0 0 0 0 0 1",
+        "[1, 0, 0, 0, 0, 0, 1]",
+        [1.0, 0, 0, 0, 0, 0, 1],
+        array("d", [1, 0, 0, 0, 0, 0, 1]),
+    ],
 )
 def test_extrinsics_may_be_text_or_a_list(typed):
     text = load_settings({"sensors.extrinsics": typed}).sensors.extrinsics

@@ -18,20 +18,21 @@ ONE_IN = 4
 BAND_RAD = np.deg2rad(0.4)  # stands in for a beam in clouds with no `ring` field
 
 
-def with_reference(source: Source, settings: SensorSettings) -> Source:
+def with_reference(source: Source, settings: SensorSettings, every_image: bool = False) -> Source:
     """Return a source with ground truth: its own, or else every fourth beam or patch."""
     if source.has_truth or source.range_input == "none":
         return source
 
     def messages() -> Iterator[Message]:
         rng = np.random.default_rng(0)
-        for time_ns, item in read_captures(source, settings):
+        for time_ns, item in read_captures(source, settings, every_image):
             if isinstance(item, Message):
                 yield item
                 continue
-            ranges, truth_m = _split(item, rng)
-            yield Message("ground_truth", time_ns, image_message(truth_m, item.image.header))
-            yield Message(source.range_input, time_ns, ranges)
+            if item.ranges is not None:
+                ranges, truth_m = _split(item, rng)
+                yield Message("ground_truth", time_ns, image_message(truth_m, item.image.header))
+                yield Message(source.range_input, time_ns, ranges)
             yield Message("camera_info", time_ns, item.camera_info)
             yield Message("image", time_ns, item.image)
 

@@ -98,7 +98,7 @@ def _scored(stretch: Stretch, settings: Settings) -> Stretch:
         return stretch
     if stretch.conditions.depth_range:
         check_depth_range(*stretch.conditions.depth_range)
-    if not (source := with_reference(source, settings.sensors)).has_truth:
+    if not (source := with_reference(source, settings.sensors, settings.task == "depth")).has_truth:
         raise InputError(f"{source.name} has neither ground_truth nor range data to score against")
     return replace(stretch, source=source)
 
@@ -107,7 +107,7 @@ def _stream(
     stretches: list[Stretch], settings: Settings, rounds: int
 ) -> Iterator[tuple[int, Range | None, Sample]]:
     for round_number, stretch in itertools.product(range(1, rounds + 1), stretches):
-        for sample in stretch.samples(settings.sensors):
+        for sample in stretch.samples(settings.sensors, settings.task != "completion"):
             if settings.range_input == "none":
                 sample = replace(sample, frame=sample.frame.without_ranges())
             yield round_number, stretch.conditions.depth_range, sample

@@ -1,7 +1,6 @@
 """Times of the engine through Python, from a frame in host memory to its answer there."""
 
 import copy
-import gc
 import itertools
 import resource
 import time
@@ -14,7 +13,7 @@ import torch
 
 from dense_tta_ros.benchmark.seeded import TASKS, seeded_frames, seeded_model
 from dense_tta_ros.engine.engine import Engine
-from dense_tta_ros.engine.hardware import choose_device
+from dense_tta_ros.engine.hardware import choose_device, free_memory
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.methods.inputs import host_tensor, unit_image
 from dense_tta_ros.models.camera_model import CameraModel
@@ -24,7 +23,7 @@ from dense_tta_ros.settings import Settings, load_settings
 
 FRAMES = 8
 MIN_TIMED = 3
-WARM_UP = {"cpu": 2, "cuda": 10}  # on a GPU, until each graph has been captured
+WARM_UP = {"cpu": 2, "cuda": 12}  # on a GPU, until each graph has been captured
 EVERY_FRAME = {"capr.gate": "none", "svdp.min_shift": 0}
 
 
@@ -62,7 +61,9 @@ def time_case(
     engine = Engine(case.settings(method="frozen"), copy.deepcopy(model))
     frozen_ms = np.median(timed(lambda: _lockstep(engine, next(frames))[0], warm_up))
     del engine
-    _release(device)
+    free_memory()
+    if on_gpu := device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
 
     engine = Engine(settings, model)
     first_ms = _lockstep(engine, next(frames))[0]
@@ -72,7 +73,6 @@ def time_case(
     gather()
     overlapped = _overlapped(engine, frames)
     periods_ms, beside_ms = np.transpose(timed(lambda: next(overlapped), 2))
-    on_gpu = device.type == "cuda"
     return {
         "model": case.model,
         "method": settings.method,
@@ -145,10 +145,3 @@ def _overlapped(engine: Engine, frames: Iterator[Frame]) -> Iterator[tuple[float
             learning.result()
             learning = learner.submit(engine.learn, frame, prediction)
             yield _ms_since(start), answer_ms
-
-
-def _release(device: torch.device) -> None:
-    gc.collect()
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats(device)

@@ -1,5 +1,6 @@
 """From a path to a source, and from a source to frames."""
 
+import functools
 import itertools
 import logging
 from collections import deque
@@ -16,14 +17,14 @@ from dense_tta_ros.data.simulation.drive import simulated_drive
 from dense_tta_ros.data.source import Source
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Sample
-from dense_tta_ros.sensors.assembler import Assembler, Capture
+from dense_tta_ros.sensors.assembler import Assembler, Capture, UnplacedCloudError
 from dense_tta_ros.sensors.images import decode_depth, decode_labels
 from dense_tta_ros.sensors.messages import Message, stamp_ns
 from dense_tta_ros.sensors.pairing import QUEUE_LENGTH
 from dense_tta_ros.settings import SensorSettings
 
 SIMULATED = "simulated"
-TRUTH_DELAY_FRAMES = 10
+DELAY_FRAMES = 10  # that an image waits for its range data, or for its reference
 CHECKED_FRAMES = 2000
 REFERENCES: dict[str, tuple[str, Any]] = {
     "ground_truth": ("truth_m", decode_depth),
@@ -74,50 +75,75 @@ def find_recordings(root: Path) -> list[Path]:
 
 
 def read_captures(
-    source: Source, settings: SensorSettings
+    source: Source, settings: SensorSettings, every_image: bool = False
 ) -> Iterator[tuple[int, Capture | Message]]:
-    """Stream a source, timed, with its images, camera_info and range data joined in captures."""
-    # Each capture gets all that the source has.
-    task = (
-        "completion"
-        if source.range_input != "none"
-        else "depth"
-        if source.calibrated
-        else "segmentation"
-    )
-    assembler = Assembler(settings, task=task)
+    """Stream a source, timed, with its images, camera_info and range data joined in captures.
+
+    An image that pairs with no range data is left out, unless `every_image` asks for it.
+    """
+    ranged = source.range_input != "none"
+    task = "depth" if source.calibrated else "segmentation"
+    assembler = Assembler(settings, task="completion" if ranged and not every_image else task)
+    unpaired: deque[Capture] = deque()  # as yet
     captured, error, time_ns, heard = False, None, 0, set()
 
-    def ready() -> Iterator[tuple[int, Capture]]:
-        nonlocal captured, error
-        try:
-            while capture := assembler.take():
-                if not captured and (problem := capture.view_problem(capture.decode())):
-                    logging.getLogger(__name__).warning("%s: %s", source.name, problem)
-                captured = True
-                yield time_ns, capture
-        except InputError as refusal:
-            # A recording can start before its TF does. Past that point nothing is skipped.
-            if captured:
-                raise
-            error = refusal
+    @functools.cache
+    def warn(problem: str) -> None:
+        logging.getLogger(__name__).warning("%s: %s", source.name, problem)
 
+    def ready(held: int) -> Iterator[Capture]:
+        nonlocal captured, error
+        while True:
+            try:
+                if not (capture := assembler.take()):
+                    break
+            except UnplacedCloudError as refusal:
+                warn(str(refusal))
+                continue
+            except InputError as refusal:
+                if captured:  # a recording can start before its TF does, but not go on so
+                    raise
+                error = refusal
+                continue
+            if not captured and (problem := capture.view_problem(capture.decode())):
+                warn(problem)
+            captured = True
+            if capture.ranges is None:
+                unpaired.append(capture)
+                continue
+            if any(each.image is capture.image for each in unpaired):
+                while (earlier := unpaired.popleft()).image is not capture.image:
+                    yield earlier
+            elif every_image:  # it has been handed on alone
+                continue
+            yield capture
+        while len(unpaired) > held:
+            yield unpaired.popleft()
+
+    images_alone = 0
     for message in source.messages():
         time_ns = message.time_ns
         heard.add(message.topic)
         assembler.add(message.topic, message.content)
         if message.topic not in ("image", "camera_info", source.range_input):
             yield time_ns, message
-        yield from ready()
+        images_alone = (images_alone + (message.topic == "image")) * (
+            message.topic != source.range_input
+        )
+        if ranged and images_alone == QUEUE_LENGTH:
+            warn(f"{source.range_input} stops for {QUEUE_LENGTH} images or more")
+        yield from ((time_ns, each) for each in ready(DELAY_FRAMES * ranged))
     assembler.flush()
-    yield from ready()
+    yield from ((time_ns, each) for each in ready(0))
     if not captured:
         missing = ", ".join(assembler.missing(heard, source.range_input))
         why = f"it has no {missing}" if missing else assembler.explain_skew(source.range_input)
         raise error or InputError(f"{source.name} has no frames: {why}")
 
 
-def read_samples(source: Source, settings: SensorSettings) -> Iterator[Sample]:
+def read_samples(
+    source: Source, settings: SensorSettings, every_image: bool = False
+) -> Iterator[Sample]:
     references: dict[str, dict[int, Any]] = {topic: {} for topic in REFERENCES}
     expected = [
         references[topic]
@@ -137,7 +163,7 @@ def read_samples(source: Source, settings: SensorSettings) -> Iterator[Sample]:
         return sample
 
     segment = source.name
-    for _, item in read_captures(source, settings):
+    for _, item in read_captures(source, settings, every_image):
         if isinstance(item, Capture):
             waiting.append(Sample(item.decode(), segment=segment))
         elif item.topic == "segment":
@@ -147,7 +173,7 @@ def read_samples(source: Source, settings: SensorSettings) -> Iterator[Sample]:
             if len(held) > QUEUE_LENGTH:
                 del held[next(iter(held))]
         while waiting and (
-            len(waiting) > TRUTH_DELAY_FRAMES
+            len(waiting) > DELAY_FRAMES
             or all(waiting[0].frame.stamp_ns in each for each in expected)
         ):
             yield completed(waiting.popleft())

@@ -66,9 +66,9 @@ class Stretch:
     def frames(self) -> int:
         return self.conditions.repeat or self.source.frames
 
-    def samples(self, sensors: SensorSettings) -> Iterator[Sample]:
+    def samples(self, sensors: SensorSettings, every_image: bool = False) -> Iterator[Sample]:
         samples = itertools.starmap(
-            self._conditioned, enumerate(read_samples(self.source, sensors))
+            self._conditioned, enumerate(read_samples(self.source, sensors, every_image))
         )
         repeat = self.conditions.repeat
         return itertools.repeat(next(samples), repeat) if repeat else samples

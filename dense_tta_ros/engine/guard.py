@@ -19,6 +19,8 @@ from dense_tta_ros.sensors.spray import remove_spray
 from dense_tta_ros.settings import Settings
 
 SLOWING, RECOVERY, MIN_PACE = 0.3, 1.02, 1e-4  # of the pace: at a rollback, and at a pass
+BLIND_SLOWING = 0.1  # with no points, which would show a rate that is only somewhat too high
+LIDAR_PATIENCE = 10  # frames with no points, before a camera that was taught goes on alone
 
 
 class Guard:
@@ -34,7 +36,7 @@ class Guard:
         self.source = learner.flat.values.clone()
         self._offered = self.source  # and not yet examined
         self._left: Memory | None = None  # what the learner's own weights go with
-        self._stillness = Stillness()
+        self._stillness, self._without_points = Stillness(), 0
         self.activity, self.rollbacks, self.last_rollback = "waiting for frames", 0, ""
 
     def choose(self, memory: Memory, frame: Frame) -> tuple[Tensor, Domain | None]:
@@ -43,7 +45,7 @@ class Guard:
             return (memory[0].served, memory[0]) if memory else (self.source, None)
         look = look_at(frame)
         domain, belongs = nearest(memory, look)
-        if domain is None or look.is_blank or self._stillness.stuck:
+        if domain is None or look.is_blank or self._stillness.is_stuck_on(look):
             return self.source, None
         return domain.served if belongs else domain.base, domain
 
@@ -54,7 +56,12 @@ class Guard:
             self.activity = f"paused: {reason}"
             return memory, False
         targets_m = self._targets(frame)
-        domain, others = self._enter(memory, look, has_targets(targets_m))
+        ranged = has_targets(targets_m)
+        self._without_points = 0 if ranged else self._without_points + 1
+        if memory and memory[0].ranged and 0 < self._without_points <= LIDAR_PATIENCE:
+            self.activity = "paused: too few points"
+            return memory, False
+        domain, others = self._enter(memory, look, ranged)
         self._learner.set_pace(domain.pace * self.settings.lr_scale)
         step = self._learner.learn(frame, evidence, targets_m)
         if step:
@@ -74,7 +81,7 @@ class Guard:
         self._stillness.observe(look)
         if look.is_blank:
             return "the image is blank"
-        if self._stillness.stuck:
+        if self._stillness.is_stuck_on(look):
             return "the camera repeats one image"
         return "the view is not changing" if self._stillness.parked else ""
 
@@ -95,11 +102,14 @@ class Guard:
         else:
             domain, others = entered(memory, look, self.source)
         moved = not memory or any(each is memory[0] for each in others) or domain.frames == 1
-        if lost_ranges := domain.ranged and not ranged and self.settings.task == "depth":
-            domain = replace(domain, examined=domain.served, ranged=False)
+        taught = self.settings.task == "depth" and self.settings.svdp.lidar_lr
+        if switched := taught and domain.ranged != ranged:
+            # Each kind of learning starts from what points have vouched for.
+            start = domain.base if guarded else domain.served
+            domain = replace(domain, examined=start, served=start, ranged=False)
         if interrupted:
             self._learner.forget()
-        if interrupted or (guarded and (moved or lost_ranges)):
+        if interrupted or (guarded and (moved or switched)):
             self._rewind(domain)
         return domain, others
 
@@ -126,23 +136,23 @@ class Guard:
         if isinstance(exam, Drift):
             if fault := verdicts.fault_in_drift(exam, guard.max_drift):
                 return self._rolled_back(domain, fault)
-            return replace(domain, examined=examined, served=examined, trust=1, pace=pace)
+            if exam.student is not None:
+                domain = replace(domain, examined=examined, served=examined, trust=1)
+            return replace(domain, pace=pace)
         if exam is None or verdicts.is_void(exam):
             return replace(domain, served=domain.base, trust=domain.trust * domain.ranged)
         trust = verdicts.trust(domain.record, guard.min_gain)
-        served = blend(self.source, examined, trust)
+        served = (
+            self.source.lerp(examined, trust) if trust % 1 else examined if trust else self.source
+        )
         return replace(
             domain, examined=examined, served=served, base=served, trust=trust, pace=pace
         )
 
     def _rolled_back(self, domain: Domain, reason: str) -> Domain:
         self.note_rollback(reason)
-        pace = max(MIN_PACE, domain.pace * SLOWING)
+        pace = max(MIN_PACE, domain.pace * (SLOWING if domain.ranged else BLIND_SLOWING))
         domain = replace(domain, examined=domain.base, served=domain.base, trust=0, pace=pace)
         self._learner.forget()
         self._rewind(domain)
         return domain
-
-
-def blend(source: Tensor, adapted: Tensor, trust: float) -> Tensor:
-    return {0: source, 1: adapted}[int(trust)] if trust in (0, 1) else source.lerp(adapted, trust)

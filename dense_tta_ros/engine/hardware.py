@@ -1,5 +1,6 @@
 """The choice of device and precision."""
 
+import gc
 import os
 import time
 from collections.abc import Callable
@@ -43,6 +44,12 @@ def limit_cpu_use(cpu_use: str) -> None:
         torch.set_num_threads(max(1, torch.get_num_threads() // 2))
     if cpu_use == "spare":
         os.nice(SPARE_NICENESS)
+
+
+def free_memory() -> None:
+    """Give back what engines held that are no longer used."""
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def choose_precision(

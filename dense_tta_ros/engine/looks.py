@@ -87,6 +87,5 @@ class Stillness:
     def parked(self) -> bool:
         return self._same_views >= STEPS_PER_VIEW
 
-    @property
-    def stuck(self) -> bool:
-        return self._same_images >= STEPS_PER_VIEW
+    def is_stuck_on(self, look: Look) -> bool:
+        return self._same_images >= STEPS_PER_VIEW and np.array_equal(look.sample, self._sample)

@@ -11,7 +11,7 @@ COST_FLOOR = 1e-4
 # In log cost over the source's: a margin, and a multiple of how much frames differ anyway.
 FRAME_LIMIT, LASTING_LIMIT = (0.25, 3.0), (0.03, 0.3)
 MAX_COLLAPSE = 0.3
-STUDENT_LEEWAY = 3.0  # times the drift that an answer may have
+STUDENT_LEEWAY = 2.0  # times the drift that an answer may have
 
 
 def _gain(exam: Comparison) -> float:
@@ -76,7 +76,10 @@ def fault_in_drift(exam: Drift, max_drift: float) -> str:
     limits = {
         "the answer drifted from the source model's by": (exam.answer, max_drift),
         "a class, or the range of depths, shrank by": (exam.collapse, MAX_COLLAPSE),
-        "the student drifted from the source model by": (exam.student, STUDENT_LEEWAY * max_drift),
+        "the student drifted from the source model by": (
+            exam.student or 0,
+            STUDENT_LEEWAY * max_drift,
+        ),
     }
     faults = (f"{text} {x:.1%}" for text, (x, limit) in limits.items() if not x <= limit)
     return next(faults, "")

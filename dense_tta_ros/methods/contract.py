@@ -23,12 +23,12 @@ class Drift(NamedTuple):
     Attributes:
         answer: of the weights that answered.
         collapse: the share that this answer has lost of a class, or of the range of depths.
-        student: of the weights that learn, which run ahead of those. 0 if not examined.
+        student: of the weights that learn, which run ahead of those. None if not examined.
     """
 
     answer: float
     collapse: float
-    student: float = 0
+    student: float | None = None
 
 
 class Step(NamedTuple):

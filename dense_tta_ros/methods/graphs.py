@@ -1,6 +1,7 @@
 """CUDA graph replay. Launching a network's kernels one by one takes longer than running them."""
 
 import gc
+import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -47,9 +48,8 @@ class Replayed:
         key = tuple(x.shape if isinstance(x, Tensor) else x for x in inputs)
         if key not in self._graphs:
             moved = [x.to(self._device) if isinstance(x, Tensor) else x for x in inputs]
-            if not self._due(key):
+            if not (self._due(key) and self._captured(key, moved)):
                 return self._run(*moved)
-            self._graphs[key] = self._capture(moved)
         graph, slots, outputs = self._graphs[key]
         for slot, value in zip(slots, inputs, strict=True):
             if isinstance(slot, Tensor):
@@ -64,7 +64,17 @@ class Replayed:
             self._calls.clear()
         key = (key, threading.get_ident())  # each thread has library handles of its own to warm
         self._calls[key] += 1
-        return self._calls[key] == EAGER_CALLS + 1  # a capture that fails is not tried again
+        return self._calls[key] == EAGER_CALLS + 1
+
+    def _captured(self, key: Hashable, inputs: list[Any]) -> bool:
+        try:
+            self._graphs[key] = self._capture(inputs)
+        except RuntimeError as error:
+            logging.getLogger(__name__).warning("going on without CUDA graphs: %s", error)
+            self._replays = False
+            if self._generator:  # its state may still count as being captured
+                self._generator.graphsafe_set_state(self._generator.clone_state())
+        return self._replays
 
     def _capture(self, inputs: list[Any]) -> _Graph:
         slots = [x.clone() if isinstance(x, Tensor) else x for x in inputs]
@@ -72,6 +82,7 @@ class Replayed:
         if self._generator:
             graph.register_generator_state(self._generator)
         with _capturing:
+            torch.cuda.empty_cache()  # the graph's own pool cannot draw on it
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
             collects = gc.isenabled()
             gc.disable()  # freeing another graph would spoil this one

@@ -30,9 +30,8 @@ from dense_tta_ros.models.preprocessing import Shape
 from dense_tta_ros.settings import Settings
 
 GATE_CLOSES_AT = 0.9  # of the shift that opens it
-# The student answers a plain view, for the guard, on its first steps and then now and again.
-FIRST_EXAMS, EXAM_PERIOD = (2, 3), 8
-PACE_JUMP = 1.5
+# The student answers a plain view, for the guard, after its first step and every fourth.
+FIRST_EXAM, EXAM_PERIOD = 2, 4
 
 
 def build_svdp(
@@ -79,15 +78,12 @@ class SvdpStudent:
             self._descents.append(self._tutor.descent)
         static = student.model.static
         self._replayed_step = Replayed(self._step, generator.device, static, generator)
-        self._pace = 1.0
         self._gate = Gate(GATE_CLOSES_AT * own.min_shift, own.min_shift, decay=0)
-        self._at_rest, self._self_trained, self._steps = self._teacher.clone(), False, 0
+        self._at_rest, self._steps = self._teacher.clone(), 0
 
     def learn(self, frame: Frame, lesson: Lesson, targets_m: np.ndarray) -> Step:
         self._statistics.values.copy_(lesson.statistics)
         if self._tutor and has_targets(targets_m):
-            if self._self_trained:  # points teach better, and the exam needs the source's features
-                self.rewind(self._at_rest, self._at_rest)
             inputs = lesson.features or [
                 self._student.prompt(lesson.values, lesson.pixels).detach()
             ]
@@ -101,10 +97,10 @@ class SvdpStudent:
         self._gate.observe(lesson.shift)
         if not self._gate.is_open:  # the student keeps its own weights for the next shift
             return Step(self._at_rest, False, None)
-        self._self_trained, self._steps = True, self._steps + 1
+        self._steps += 1
         rules = self._student.model.rules(frame.focal_px, frame.shape)
         view = rules.input_shape(frame.shape, self._task.MASKING.scale), (3,) * (self._steps % 2)
-        examined = self._guarded and (self._steps in FIRST_EXAMS or not self._steps % EXAM_PERIOD)
+        examined = self._guarded and self._steps % EXAM_PERIOD == FIRST_EXAM
         weights, figures = self._replayed_step(
             lesson.values, lesson.pixels, lesson.label, lesson.uncertainty, *view, examined
         )
@@ -115,7 +111,7 @@ class SvdpStudent:
         self.flat.values.copy_(weights)
         self._teacher.copy_(weights)
         self._anchor.values.copy_(anchor)
-        self._at_rest, self._self_trained, self._steps = anchor, False, 0
+        self._at_rest, self._steps = anchor, 0
         if self._tutor:
             self._tutor.exercises.clear()
 
@@ -124,9 +120,6 @@ class SvdpStudent:
             descent.forget()
 
     def set_pace(self, pace: float) -> None:
-        if pace > PACE_JUMP * self._pace:
-            self._steps = 0
-        self._pace = pace
         for descent in self._descents:
             descent.set_pace(pace)
 

@@ -1,5 +1,6 @@
 """What the output of a camera model means, for each of the two tasks."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -13,6 +14,7 @@ from dense_tta_ros.models.camera_model import MAX_DEPTH_M, CameraModel
 from dense_tta_ros.models.preprocessing import Shape
 
 LARGE_CLASS_SHARE = 0.03  # of the pixels: a smaller class may vanish from a frame by chance
+MAX_LOGIT_PIXELS = 4_200_000  # at 76 bytes each. Larger images have their labels enlarged
 
 
 class Segmentation:
@@ -64,9 +66,16 @@ class Segmentation:
     ) -> list[Tensor]:
         """Return the (H, W) maps that `prediction` takes, still on the device."""
         logits = output.contiguous(memory_format=torch.channels_last)
-        labels = model.preprocessing.to_image(logits, shape).max(1).indices
+        step = math.ceil(math.sqrt(math.prod(shape) / MAX_LOGIT_PIXELS))
+        labels = (
+            model.preprocessing.to_image(logits, (shape[0] // step, shape[1] // step))
+            .max(1)
+            .indices.byte()
+        )
+        if step > 1:
+            labels = F.interpolate(labels[None], shape, mode="nearest-exact")[0]
         doubt = model.preprocessing.to_image(cls.doubt(output), shape)
-        return [labels[0].byte(), doubt[0, 0].contiguous()]
+        return [labels[0], doubt[0, 0].contiguous()]
 
     @staticmethod
     def prediction(maps: Sequence[Tensor]) -> LabelPrediction:

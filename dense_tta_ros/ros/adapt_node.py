@@ -13,8 +13,8 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from std_srvs.srv import Trigger
 
 from dense_tta_ros.engine.engine import Engine
-from dense_tta_ros.engine.hardware import limit_cpu_use
-from dense_tta_ros.errors import InputError
+from dense_tta_ros.engine.hardware import free_memory, limit_cpu_use
+from dense_tta_ros.errors import InputError, explained
 from dense_tta_ros.ros.base import RCLPY_PARAMETERS, SchemaNode, message_type
 from dense_tta_ros.ros.health import REPEAT_S, WARN, Health, Status
 from dense_tta_ros.ros.keeper import Keeper
@@ -92,13 +92,12 @@ class AdaptNode(SchemaNode, LifecycleNode):
             if self._starting:
                 self._failure = error
             else:
-                self.get_logger().error(
-                    str(error) if isinstance(error, InputError) else repr(error)
-                )
+                self.get_logger().error(explained(error))
             return TransitionCallbackReturn.FAILURE
         return TransitionCallbackReturn.SUCCESS
 
     def _configure(self) -> None:
+        self._configured.callback(free_memory)
         engine = Engine(self._settings)
         keeper = self._configured.enter_context(closing(Keeper(self, engine)))
         outputs = self._configured.enter_context(closing(Outputs(self, self._settings.task)))
@@ -137,8 +136,12 @@ class AdaptNode(SchemaNode, LifecycleNode):
         changes = {x.name: x.value for x in parameters if not x.name.startswith(RCLPY_PARAMETERS)}
         try:
             settings = load_settings(self._given | changes)
-            if self._settings.sensors.extrinsics and not settings.sensors.extrinsics:
-                raise InputError("going over from sensors.extrinsics to TF takes a restart")
+            placed_by = ("points", "tf")[not settings.sensors.extrinsics]
+            if (
+                settings.sensors.extrinsics != self._settings.sensors.extrinsics
+                and placed_by not in self._topics
+            ):
+                raise InputError(f"the node was started without {placed_by}: this takes a restart")
         except InputError as error:
             return SetParametersResult(successful=False, reason=str(error))
         self._given, self._settings = self._given | changes, settings
@@ -155,8 +158,8 @@ class AdaptNode(SchemaNode, LifecycleNode):
             if self._engine.guard is None:
                 raise InputError(f"the method {self._settings.method} learns nothing")
             response.success, response.message = True, act(self._engine)
-        except (InputError, OSError) as error:
-            response.success, response.message = False, str(error)
+        except Exception as error:
+            response.success, response.message = False, explained(error)
         self.get_logger().info(response.message)
         return response
 

@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict, deque
 from typing import Any
 
-from dense_tta_ros.errors import InputError
+from dense_tta_ros.errors import explained
 
 WINDOW_S = 3.0
 MAX_KEPT = 3000
@@ -46,7 +46,7 @@ class Events:
         return len(self.recent(kind)) / min(WINDOW_S, time.monotonic() - self._started_s)
 
     def fault(self, consequence: str, cause: Exception | str) -> None:
-        text = f"{consequence}: {cause if isinstance(cause, InputError | str) else repr(cause)}"
+        text = f"{consequence}: {cause if isinstance(cause, str) else explained(cause)}"
         self.note(consequence, text)
         if self._due(text, THROTTLE_S):
             self._logger.error(text)

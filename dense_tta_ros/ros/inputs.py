@@ -33,22 +33,32 @@ class Inputs:
     ) -> None:
         self._node, self._receive, self._overridden = node, receive, overridden
         self.names = {x: node.resolve_topic_name(x) for x in topics if x not in TF_QOS}
-        self._subscriptions = {}
+        self._subscriptions: dict[str, Any] = {}
+        try:
+            for topic in topics:
+                self._subscribe(topic)
+        except Exception:
+            self._unsubscribe()
+            raise
         self._timer = node.create_timer(MATCH_PERIOD_S, self._match)
-        for topic in topics:
-            compressed = topic in IMAGE_TOPICS and is_compressed_topic(self.names[topic])
-            with overridable_qos() as options:
-                self._subscriptions[topic] = node.create_subscription(
-                    CompressedImage if compressed else message_type(topic),
-                    topic_name(topic),
-                    partial(receive, topic),
-                    TF_QOS.get(topic) or copy.copy(qos_profile_sensor_data),
-                    qos_overriding_options=options,
-                )
         self._match()
 
     def close(self) -> None:
         self._node.destroy_timer(self._timer)
+        self._unsubscribe()
+
+    def _subscribe(self, topic: str) -> None:
+        compressed = topic in IMAGE_TOPICS and is_compressed_topic(self.names[topic])
+        with overridable_qos() as options:
+            self._subscriptions[topic] = self._node.create_subscription(
+                CompressedImage if compressed else message_type(topic),
+                topic_name(topic),
+                partial(self._receive, topic),
+                TF_QOS.get(topic) or copy.copy(qos_profile_sensor_data),
+                qos_overriding_options=options,
+            )
+
+    def _unsubscribe(self) -> None:
         for subscription in self._subscriptions.values():
             self._node.destroy_subscription(subscription)
 
@@ -68,15 +78,11 @@ class Inputs:
         first = publishers[0]
         if first.topic_type not in types_of(topic):
             return f"{name} carries {first.topic_type}, not {TOPICS[topic]}"
-        for policy, strict in (
-            ("reliability", ReliabilityPolicy.RELIABLE),
-            ("durability", DurabilityPolicy.TRANSIENT_LOCAL),
-        ):
-            if getattr(qos, policy) == strict != (offered := getattr(first.qos_profile, policy)):
-                return (
-                    f"qos_overrides asks {name} for {strict.name.lower()}, "
-                    f"which is incompatible with its publisher's {offered.name.lower()}"
-                )
+        if qos.reliability == ReliabilityPolicy.RELIABLE != first.qos_profile.reliability:
+            return (
+                f"qos_overrides asks {name} to be reliable, "
+                "which is incompatible with its publisher's best_effort"
+            )
         if topic == "camera_info" or first.qos_profile.reliability == ReliabilityPolicy.RELIABLE:
             return f"{name} has a publisher, which is silent"
         return (
@@ -97,7 +103,10 @@ class Inputs:
                 offered = {each.qos_profile.reliability for each in publishers}
                 reliable = offered == {ReliabilityPolicy.RELIABLE}
                 qos.reliability = offered.pop() if reliable else ReliabilityPolicy.BEST_EFFORT
-            if (kind, qos.reliability) != (old.msg_type, old.qos_profile.reliability):
+            if topic == "camera_info":  # it may be latched, and published only once
+                latched = {x.qos_profile.durability for x in publishers} == {LATCHED.durability}
+                qos.durability = LATCHED.durability if latched else DurabilityPolicy.VOLATILE
+            if (kind, qos) != (old.msg_type, old.qos_profile):
                 self._node.destroy_subscription(old)
                 callback = partial(self._receive, topic)
                 self._subscriptions[topic] = self._node.create_subscription(

@@ -7,7 +7,7 @@ from pathlib import Path
 from rclpy.node import Node
 
 from dense_tta_ros.engine.engine import Engine
-from dense_tta_ros.errors import InputError
+from dense_tta_ros.errors import explained
 
 
 class Keeper:
@@ -46,8 +46,8 @@ class Keeper:
             try:
                 if self._engine.memory is not self._saved:
                     self.save()
-            except (InputError, OSError) as error:
+            except Exception as error:
                 if last_problem != (last_problem := type(error).__name__):
-                    self._logger.error(f"the state was not saved: {error}")
+                    self._logger.error(f"the state was not saved: {explained(error)}")
             else:
                 last_problem = ""

@@ -24,13 +24,19 @@ Builders = dict[str, Callable[[], Any]]
 class Outputs:
     def __init__(self, node: Node, task: str) -> None:
         self._node = node
-        with overridable_qos() as options:
-            self._publishers = {
-                name: node.create_publisher(
-                    kind, output_prefix(task) + name, QUEUE_DEPTH, qos_overriding_options=options
-                )
-                for name, kind in (LABEL_TYPES if task == "segmentation" else DEPTH_TYPES).items()
-            }
+        self._publishers: dict[str, Any] = {}
+        try:
+            for name, kind in (LABEL_TYPES if task == "segmentation" else DEPTH_TYPES).items():
+                with overridable_qos() as options:
+                    self._publishers[name] = node.create_publisher(
+                        kind,
+                        output_prefix(task) + name,
+                        QUEUE_DEPTH,
+                        qos_overriding_options=options,
+                    )
+        except Exception:
+            self.close()
+            raise
 
     def close(self) -> None:
         for publisher in self._publishers.values():

@@ -54,7 +54,8 @@ class SensorSettings(Group):
     @field_validator("extrinsics", mode="before")
     @classmethod
     def _seven_numbers(cls, value: Any) -> str:
-        words = str(value).translate(str.maketrans("[],()'", "      ")).split()
+        text = str(value.tolist() if hasattr(value, "tolist") else value)  # rclpy gives an array
+        words = text.translate(str.maketrans("[],()'", "      ")).split()
         numbers = [float(word) for word in words]
         finite = len(numbers) == 7 and math.isfinite(sum(numbers))
         if numbers and not (finite and abs(math.hypot(*numbers[3:]) - 1) < 0.01):

@@ -158,7 +158,7 @@ class GuardSettings(Group):
         "the source's by more than this share, and fully at twice that.",
     )
     max_drift: float = Field(
-        default=0.02,
+        default=0.01,
         ge=0,
         le=1,
         description="With no points to judge by, how far an answer may be from the source's: the "
