@@ -101,7 +101,7 @@ def find_neighbours(arranged: Arranged) -> Neighbours:
     centre_y = torch.arange(0.5, height, device=gap.device)[:, None]
     across, down = constant(PROBES, gap.device).T[..., None, None] * FINE
     column, row = (
-        (centre * FINE - 0.5).addcmul(reach, gap).round_().clamp_(0, side * FINE - 1).int()
+        (centre * FINE).addcmul(reach, gap).clamp_(0, side * FINE - 1).int()
         for centre, reach, side in ((centre_x, across, width), (centre_y, down, height))
     )
     first = torch.arange(0, nearest.numel(), nearest[0].numel(), device=gap.device).int()

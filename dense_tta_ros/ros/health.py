@@ -6,12 +6,14 @@ import numpy as np
 
 from dense_tta_ros.engine.calibration import bound_factor
 from dense_tta_ros.engine.live import DROPPED, SKIPPED
+from dense_tta_ros.ros.events import WINDOW_S
 from dense_tta_ros.ros.pipeline import ANSWER, BLIND, CAPTURE, PAIR, UNTAUGHT, Pipeline
 
 OK, WARN, ERROR = range(3)
 REPEAT_S = 30.0  # of a lasting problem in the log
 LINGER_S = 10.0  # of a passing one in the diagnostics
-NO_OUTPUT = "no output"
+NO_OUTPUT, SLOW = "no output", "no output yet"
+RECOVERIES = {NO_OUTPUT: "answering again", UNTAUGHT: "learning from LiDAR again"}
 
 
 class Status(NamedTuple):
@@ -30,16 +32,14 @@ class Health:
     def check(self) -> list[Status]:
         """Log what has gone wrong or right, and return the statuses. Call it once a second."""
         outage, problem = self._find_outage()
-        if self._outage and outage != self._outage:
-            self._events.rearm(self._outage)
+        if self._outage in RECOVERIES and outage != self._outage:
+            self._events.rearm(f"{self._outage}:")
             if not outage:
-                self._events.tell(
-                    "answering again" if self._outage == NO_OUTPUT else "LiDAR is back"
-                )
+                self._events.tell(RECOVERIES[self._outage])
         if outage:
             self._events.warn(f"{outage}: {problem}", REPEAT_S)
         self._outage = outage
-        level = {"": OK, UNTAUGHT: WARN, NO_OUTPUT: ERROR}[outage]
+        level = {"": OK, NO_OUTPUT: ERROR}.get(outage, WARN)
         return [
             Status("inputs", level, problem or "arriving", self._input_values()),
             self._answers(),
@@ -61,10 +61,10 @@ class Health:
         if missing:
             found = "; ".join(map(inputs.diagnose, missing))
             why = f"nothing is arriving on {', '.join(missing)}: {found}"
+        elif not answering and len(events.recent(CAPTURE)) > 2 * len(events.recent(DROPPED)):
+            return SLOW, f"the model has been at work on a frame for over {WINDOW_S:.0f} s"
         elif faults := events.recent(UNTAUGHT if answering else DROPPED):
             why = faults[-1].partition(": ")[2]
-        elif events.recent(CAPTURE) and not answering:
-            why = "the model is still at work on a frame"
         else:
             why = assembler.explain_skew(settings.range_input)
         rates = ", ".join(f"{name} {events.rate_hz(x):.1f} Hz" for x, name in inputs.names.items())
