@@ -16,7 +16,6 @@ MAX_BYTES = 512 << 20
 REACH = 0.2  # in traits: farther from every domain, a frame starts a new one
 CLEARLY_NEARER = 0.7  # than the current domain, for another to take over
 TRAIT_FRAMES = 30  # that a domain's traits are averaged over
-INHERITED_EVIDENCE = 0.2
 
 
 class Record(NamedTuple):
@@ -88,9 +87,8 @@ def entered(memory: Memory, look: Look, source: Tensor) -> tuple[Domain, Memory]
     elif belongs:
         domain, memory = found, [each for each in memory if each is not found]
     else:
-        record = found.record._replace(exams=INHERITED_EVIDENCE * found.record.exams)
         start = found.examined if found.ranged else found.base
-        domain = replace(found, frames=0, examined=start, served=found.base, record=record)
+        domain = replace(found, frames=0, examined=start, served=found.base, record=Record())
     frames = domain.frames + 1
     traits = domain.traits + (look.traits - domain.traits) / min(frames, TRAIT_FRAMES)
     room = min(MAX_DOMAINS - 1, MAX_BYTES // (3 * source.nbytes))

@@ -43,15 +43,18 @@ class Guard:
         """Return the weights to answer with, and their domain. Any thread may ask."""
         if not self.settings.guard.enabled:
             return (memory[0].served, memory[0]) if memory else (self.source, None)
-        look = look_at(frame)
+        look = self._look_at(frame)
         domain, belongs = nearest(memory, look)
         if domain is None or look.is_blank or self._stillness.is_stuck_on(look):
             return self.source, None
-        return domain.served if belongs else domain.base, domain
+        if belongs:
+            return domain.served, domain
+        # What LiDAR has taught one camera of its scale holds in any weather.
+        return (domain.base, domain) if self.settings.task == "depth" else (self.source, None)
 
     def learn(self, memory: Memory, frame: Frame, evidence: object) -> tuple[Memory, bool]:
         """Return the memory after this frame, and whether the frame got a step."""
-        look = look_at(frame)
+        look = self._look_at(frame)
         if reason := self._unfit(look):
             self.activity = f"paused: {reason}"
             return memory, False
@@ -74,6 +77,9 @@ class Guard:
 
     def note_rollback(self, reason: str) -> None:
         self.rollbacks, self.last_rollback = self.rollbacks + 1, reason
+
+    def _look_at(self, frame: Frame) -> Look:
+        return look_at(frame, with_points=self.settings.task == "completion")
 
     def _unfit(self, look: Look) -> str:
         if not self.settings.guard.enabled:

@@ -1,4 +1,4 @@
-"""What can be told of an image with no model: which domain it is from, and whether it is new."""
+"""What can be told of a frame with no model: which domain it is from, and whether it is new."""
 
 import math
 from typing import NamedTuple
@@ -7,11 +7,13 @@ import cv2
 import numpy as np
 
 from dense_tta_ros.frame import Frame
+from dense_tta_ros.sensors.spray import count_returns
 
 SAMPLED_PIXELS = 20_000
 THUMBNAIL = (24, 12)
 BANDS = 3
 LIGHT_FLOOR, DETAIL_FLOOR = 20, 2  # in grey levels: ratios of smaller values are noise
+POINTS_FLOOR, LONE_FLOOR = 100, 0.01
 SAME_CAMERA = 0.04  # in log size and focal length: a recalibration, not another camera
 BLANK_CONTRAST = 1.5  # grey levels over the whole thumbnail
 # A view is the same if few cells of its thumbnail changed by more than this share of its contrast.
@@ -39,7 +41,8 @@ class Look(NamedTuple):
         return bool(self.thumbnail.std() < BLANK_CONTRAST)
 
 
-def look_at(frame: Frame) -> Look:
+def look_at(frame: Frame, with_points: bool) -> Look:
+    """`with_points` is for a task whose answers depend on how dense and how clean they are."""
     height, width = frame.shape
     step = max(1, math.sqrt(height * width / SAMPLED_PIXELS))
     size = [max(BANDS, round(side / step)) for side in (width, height)]
@@ -54,6 +57,9 @@ def look_at(frame: Frame) -> Look:
         (red / green) ** 3,
         (blue / green) ** 3,
     ]
+    if with_points:
+        count, lone = count_returns(frame.sparse_depth_m)
+        traits += [(count + POINTS_FLOOR) ** 2, lone / (count + 1) + LONE_FLOOR]
     return Look(np.log([height, width, frame.focal_px]), np.log(traits), sample, thumbnail)
 
 

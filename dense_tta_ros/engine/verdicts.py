@@ -49,7 +49,8 @@ def trust(record: Record, min_gain: float) -> float:
 
     On data like the source's there is little to learn, and the noise of the steps is a net loss.
     """
-    return min(1, max(0, _lasting_gain(record) / min_gain - 1))
+    gain = _lasting_gain(record) - LASTING_LIMIT[1] * record.spread
+    return min(1, max(0, gain / min_gain - 1))
 
 
 def _lasting_gain(record: Record) -> float:

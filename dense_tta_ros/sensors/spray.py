@@ -8,6 +8,7 @@ import numpy as np
 
 from dense_tta_ros.sensors.projection import measured_pixels, point_spacing_px
 
+DEPTH_RANGE_M = (0.1, 300)
 CELL_SPACINGS = 3.5
 LAYER = 0.08  # in log depth
 NEARER = 0.3  # in log depth, than the mean of the cell
@@ -15,7 +16,12 @@ MIN_COMPANY = 3  # returns in a layer of a cell, for them to be a surface
 USUAL_SHARE = 0.008  # of lone returns: several times that of clear air
 
 
-def lone_returns(row: np.ndarray, column: np.ndarray, depth_m: np.ndarray) -> np.ndarray:
+def _lone_returns(sparse_depth_m: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rows and columns of all returns, and which are lone."""
+    row, column = measured_pixels(sparse_depth_m)
+    if not len(row):
+        return row, column, np.zeros(0, bool)
+    depth_m = sparse_depth_m[row, column].clip(*DEPTH_RANGE_M)
     cell_px, log_depth = CELL_SPACINGS * point_spacing_px(row, column), np.log(depth_m)
     layer = (log_depth - log_depth.min()) / LAYER
     lone = np.ones(len(row), bool)
@@ -29,16 +35,19 @@ def lone_returns(row: np.ndarray, column: np.ndarray, depth_m: np.ndarray) -> np
         lone &= (np.bincount(voxel)[voxel] < MIN_COMPANY) & (
             log_depth < behind - NEARER * (1 - offset)
         )
-    return lone
+    return row, column, lone
+
+
+def count_returns(sparse_depth_m: np.ndarray) -> tuple[int, int]:
+    """Return how many returns an (H, W) depth image has, and how many of them are lone."""
+    *_, lone = _lone_returns(sparse_depth_m)
+    return len(lone), int(lone.sum())
 
 
 def remove_spray(sparse_depth_m: np.ndarray) -> np.ndarray:
     """Return the (H, W) depth image without its lone returns, if it has unusually many."""
-    row, column = measured_pixels(sparse_depth_m)
-    if not len(row):
-        return sparse_depth_m
-    lone = lone_returns(row, column, sparse_depth_m[row, column].clip(max=1000))
-    if lone.mean() <= USUAL_SHARE:
+    row, column, lone = _lone_returns(sparse_depth_m)
+    if lone.sum() <= USUAL_SHARE * len(lone):
         return sparse_depth_m
     cleared_m = sparse_depth_m.copy()
     cleared_m[row[lone], column[lone]] = 0
