@@ -26,6 +26,9 @@
     # auto: on a CPU, bf16 where it is faster and as accurate. On a GPU, camera models take bf16, or fp16 if the card lacks it.
     # precision: "auto"
 
+    # On a GPU, replay the packaged models and SegFormer as graphs, rather than kernel by kernel.
+    # cuda_graphs: true
+
     # The cores that a node may use: all, half, or half at low priority. The launch file sets it when tasks run side by side.
     # cpu_use: "all"
 

@@ -1,4 +1,4 @@
-"""A process-wide allocator setting, for the nodes and the command."""
+"""Process-wide allocator settings, for the nodes and the command."""
 
 import ctypes
 import platform
@@ -17,3 +17,9 @@ def keep_freed_memory() -> None:
         mallopt(M_ARENA_MAX, 1)
         mallopt(M_MMAP_THRESHOLD, 32 << 20)
         mallopt(M_TRIM_THRESHOLD, 256 << 20)
+
+
+def return_freed_memory() -> None:
+    """Hand back what is kept, so that rare peaks do not add up over days. It slows one frame."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -116,13 +116,14 @@ def test_learning_from_points_on_a_gpu_follows_the_cpu(model):
 
 @needs_cuda
 @pytest.mark.parametrize(("model", "method"), CASES)
-def test_replayed_graphs_learn_as_eager_calls_do(model, method, monkeypatch):
+def test_replayed_graphs_learn_as_eager_calls_do(model, method):
     engine = build(model, method, device="cuda")
     replayed = run(engine)
     learner = engine.guard._learner
     assert (getattr(learner, "_tutor", None) or learner)._replayed_step._graphs
-    monkeypatch.setattr(graphs, "MAX_GRAPHS", 0)
-    eager, idle = (run(build(model, method, device="cuda", lr_scale=x)) for x in (1, 0))
+    eager, idle = (
+        run(build(model, method, device="cuda", lr_scale=x, cuda_graphs=False)) for x in (1, 0)
+    )
     assert difference(replayed, eager) < 0.3 * difference(idle, eager)
 
 

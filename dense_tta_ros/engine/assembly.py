@@ -40,6 +40,7 @@ def assemble(settings: Settings, device: torch.device, model: CameraModel | None
 def _completion(settings: Settings, device: torch.device) -> Parts:
     checkpoint = load_checkpoint(settings.model)
     model = checkpoint.model
+    model.static &= settings.cuda_graphs
     precision = choose_precision(settings, device, lambda x: ModelPredictor(model, device, x))
     if settings.method == "frozen":
         return Parts(ModelPredictor(model, device, precision), None, precision)
@@ -49,6 +50,7 @@ def _completion(settings: Settings, device: torch.device) -> Parts:
 
 
 def _camera(settings: Settings, device: torch.device, model: CameraModel) -> Parts:
+    model.static &= settings.cuda_graphs or device.type == "cpu"
     probe = model.shrunk()
     name = "" if settings.method == "frozen" else fingerprint(model.state_dict().values())
     try:

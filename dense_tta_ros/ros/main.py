@@ -8,11 +8,12 @@ import threading
 from functools import partial
 from pathlib import Path
 
-from dense_tta_ros.allocator import keep_freed_memory
+from dense_tta_ros.allocator import keep_freed_memory, return_freed_memory
 from dense_tta_ros.errors import InputError
 
 NODES = {"adapt_node": "AdaptNode", "replay_node": "ReplayNode", "score_node": "ScoreNode"}
 PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
+TRIM_PERIOD_S = 20.0
 KILTED_RCLPY = 9  # from here on, Fast DDS wants the second name
 
 
@@ -62,6 +63,7 @@ def _spin(executable: str, stop: threading.Event) -> None:
         try:
             executor = SingleThreadedExecutor()
             executor.add_node(node)
+            node.create_timer(TRIM_PERIOD_S, return_freed_memory)
             while not (stop.is_set() or node.finished):
                 executor.spin_once(timeout_sec=0.2)
         finally:

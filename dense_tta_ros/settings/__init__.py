@@ -119,6 +119,11 @@ class Settings(Group):
         description="auto: on a CPU, bf16 where it is faster and as accurate. On a GPU, camera "
         "models take bf16, or fp16 if the card lacks it.",
     )
+    cuda_graphs: bool = Field(
+        default=True,
+        description="On a GPU, replay the packaged models and SegFormer as graphs, rather than "
+        "kernel by kernel.",
+    )
     cpu_use: Literal["all", "half", "spare"] = Field(
         default="all",
         description="The cores that a node may use: all, half, or half at low priority. The "
