@@ -36,6 +36,7 @@ class Guard:
         self.source = learner.flat.values.clone()
         self._offered = self.source  # and not yet examined
         self._left: Memory | None = None  # what the learner's own weights go with
+        self._last_answered: tuple[Frame, Look] | None = None
         self._stillness, self._without_points = Stillness(), 0
         self.activity, self.rollbacks, self.last_rollback = "waiting for frames", 0, ""
 
@@ -44,6 +45,7 @@ class Guard:
         if not self.settings.guard.enabled:
             return (memory[0].served, memory[0]) if memory else (self.source, None)
         look = self._look_at(frame)
+        self._last_answered = frame, look
         domain, belongs = nearest(memory, look)
         if domain is None or look.is_blank or self._stillness.is_stuck_on(look):
             return self.source, None
@@ -54,11 +56,12 @@ class Guard:
 
     def learn(self, memory: Memory, frame: Frame, evidence: object) -> tuple[Memory, bool]:
         """Return the memory after this frame, and whether the frame got a step."""
-        look = self._look_at(frame)
+        last = self._last_answered
+        look = last[1] if last and last[0] is frame else self._look_at(frame)
         if reason := self._unfit(look):
             self.activity = f"paused: {reason}"
             return memory, False
-        targets_m = self._targets(frame)
+        targets_m = self._targets(frame, look)
         ranged = has_targets(targets_m)
         self._without_points = 0 if ranged else self._without_points + 1
         if memory and memory[0].ranged and 0 < self._without_points <= LIDAR_PATIENCE:
@@ -91,12 +94,12 @@ class Guard:
             return "the camera repeats one image"
         return "the view is not changing" if self._stillness.parked else ""
 
-    def _targets(self, frame: Frame) -> np.ndarray:
+    def _targets(self, frame: Frame, look: Look) -> np.ndarray:
         depth_m = frame.sparse_depth_m
         if self.settings.task == "segmentation" or not depth_m.any():
             return np.zeros((1, 1), np.float32)
         if self.settings.guard.enabled:
-            depth_m = remove_spray(depth_m)
+            depth_m = remove_spray(depth_m, look.returns)
         return remove_see_through(depth_m, frame.focal_px)
 
     def _enter(self, memory: Memory, look: Look, ranged: bool) -> tuple[Domain, Memory]:

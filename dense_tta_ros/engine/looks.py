@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from dense_tta_ros.frame import Frame
-from dense_tta_ros.sensors.spray import count_returns
+from dense_tta_ros.sensors.spray import Returns, sort_returns
 
 SAMPLED_PIXELS = 20_000
 THUMBNAIL = (24, 12)
@@ -29,12 +29,14 @@ class Look(NamedTuple):
         traits: the logs of its light, detail and colour, which weather changes more than driving.
         sample: some of its pixels as they are.
         thumbnail: in grey levels.
+        returns: of its range data, if the traits tell of those.
     """
 
     camera: np.ndarray
     traits: np.ndarray
     sample: np.ndarray
     thumbnail: np.ndarray
+    returns: Returns | None
 
     @property
     def is_blank(self) -> bool:
@@ -57,10 +59,10 @@ def look_at(frame: Frame, with_points: bool) -> Look:
         (red / green) ** 3,
         (blue / green) ** 3,
     ]
-    if with_points:
-        count, lone = count_returns(frame.sparse_depth_m)
+    if returns := sort_returns(frame.sparse_depth_m) if with_points else None:
+        count, lone = len(returns.lone), returns.lone.sum()
         traits += [(count + POINTS_FLOOR) ** 2, lone / (count + 1) + LONE_FLOOR]
-    return Look(np.log([height, width, frame.focal_px]), np.log(traits), sample, thumbnail)
+    return Look(np.log([height, width, frame.focal_px]), np.log(traits), sample, thumbnail, returns)
 
 
 def same_camera(first: np.ndarray, second: np.ndarray) -> bool:

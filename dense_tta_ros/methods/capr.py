@@ -131,7 +131,8 @@ class Capr:
             proxy_loss = student.proxy.loss(features.image, features.depth)
             error, *sheets = _examined(estimate, targets)
         if source := self._source:
-            sheets.append(_examined(source.decode(source.encode(surveyed)), targets)[1])
+            with torch.no_grad():
+                sheets.append(_examined(source.decode(source.encode(surveyed)), targets)[1])
 
         taken = error.new_zeros(())
         if stepping:
