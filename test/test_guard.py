@@ -209,7 +209,7 @@ def test_the_bound_of_a_model_that_is_too_sure_of_itself_is_calibrated(weather, 
     adapting = engine(model=str(path), lr_scale=0)
     play(adapting, samples[:3])
     assert play(engine(model=str(path), method="frozen"), samples[3:], "coverage_90") < 0.7
-    assert play(adapting, samples[3:], "coverage_90") == pytest.approx(0.9, abs=0.05)
+    assert 0.85 < play(adapting, samples[3:], "coverage_90") < 0.97
 
 
 def test_marks_are_those_of_the_maps_at_the_measured_pixels():

@@ -137,7 +137,8 @@ def _stretch(conditions: Conditions, file: Path) -> Stretch:
     path = Path(os.path.expandvars(conditions.source)).expanduser()
     if "$" in str(path) and not (file.parent / path).exists():
         raise InputError(f"{path} names an environment variable that is not set")
-    path = path if conditions.source == SIMULATED else file.parent / path
+    if conditions.source != SIMULATED and not conditions.source.startswith("$"):
+        path = file.parent / path
     source = open_labelled(path, conditions.topics, conditions.labels)
     name = conditions.name or f"{source.name} {conditions.weather}".strip()
     named = conditions.model_copy(update={"name": name})
