@@ -40,7 +40,7 @@ class Sample:
 
     Attributes:
         truth_m: (H, W) float32 reference depth, 0 where there is none.
-        segment: the name of the stretch of the stream that the frame belongs to.
+        segment: the name of the part of the stream that the frame belongs to.
         labels: (H, W) uint8 reference classes, numbered as their data set has it.
     """
 

@@ -1,7 +1,7 @@
 """ACDC's fog, night, rain and snow, three times over: data:=ROOT."""
 
-from dense_tta_ros.ros.launching import launch_description
-from dense_tta_ros.ros.replay_plan import replay_arguments, replay_plan
+from dense_tta_ros.ros.launch.actions import launch_description
+from dense_tta_ros.ros.launch.replay_plan import replay_arguments, replay_plan
 from launch import LaunchDescription
 
 

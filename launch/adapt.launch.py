@@ -1,7 +1,7 @@
 """Dense depth and segmentation from a camera and a LiDAR, adapting online."""
 
-from dense_tta_ros.ros.launching import launch_description
-from dense_tta_ros.ros.plan import LAUNCH_ARGUMENTS, robot_plan
+from dense_tta_ros.ros.launch.actions import launch_description
+from dense_tta_ros.ros.launch.plan import LAUNCH_ARGUMENTS, robot_plan
 from launch import LaunchDescription
 
 

@@ -1,7 +1,7 @@
 """KITTI raw drives in simulated weather and with fewer beams: data:=ROOT."""
 
-from dense_tta_ros.ros.launching import launch_description
-from dense_tta_ros.ros.replay_plan import replay_arguments, replay_plan
+from dense_tta_ros.ros.launch.actions import launch_description
+from dense_tta_ros.ros.launch.replay_plan import replay_arguments, replay_plan
 from launch import LaunchDescription
 
 

@@ -18,7 +18,7 @@ def real_data():
 @pytest.fixture(scope="session")
 def drive_bag(tmp_path_factory):
     """Ten simulated frames: two each of clear, fog, night, rain and snow."""
-    from dense_tta_ros.data.bag_writing import write_bag
+    from dense_tta_ros.data.bags.writing import write_bag
     from dense_tta_ros.data.simulation.drive import simulated_drive
 
     path = tmp_path_factory.mktemp("bags") / "drive"
@@ -40,7 +40,7 @@ def ros():
     """Real DDS, on a domain of this process's own that stays on this host."""
     import rclpy
 
-    from dense_tta_ros.ros.local import OUTWARD_VARIABLES, local_environment
+    from dense_tta_ros.ros.launch.local import OUTWARD_VARIABLES, local_environment
     from dense_tta_ros.ros.main import use_large_message_profile
 
     with pytest.MonkeyPatch.context() as patch:

@@ -19,8 +19,8 @@ from sensor_msgs import msg
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 from std_srvs.srv import Trigger
 
-from dense_tta_ros.ros.local import LocalGraph
-from dense_tta_ros.ros.plan import adapt_plan
+from dense_tta_ros.ros.launch.local import LocalGraph
+from dense_tta_ros.ros.launch.plan import adapt_plan
 from dense_tta_ros.sensors import messages as build
 from dense_tta_ros.sensors.whole_frames import frame_messages
 

@@ -14,13 +14,13 @@ from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame, Sample
 from dense_tta_ros.methods.frozen import ModelPredictor
-from dense_tta_ros.methods.hooks import outputs_of
-from dense_tta_ros.models import nlspn, regressor
-from dense_tta_ros.models.checkpoint import FAMILIES, load_checkpoint
-from dense_tta_ros.models.costdcnet import CostDcNet
-from dense_tta_ros.models.msg_chn import MsgChn
-from dense_tta_ros.models.published import read_published
-from dense_tta_ros.models.sparse_conv import SparseConv, find_pairs, halved
+from dense_tta_ros.models.completion import nlspn, regressor
+from dense_tta_ros.models.completion.checkpoint import FAMILIES, load_checkpoint
+from dense_tta_ros.models.completion.costdcnet import CostDcNet
+from dense_tta_ros.models.completion.msg_chn import MsgChn
+from dense_tta_ros.models.completion.published import read_published
+from dense_tta_ros.models.completion.sparse_conv import SparseConv, find_pairs, halved
+from dense_tta_ros.models.layers import outputs_of
 from dense_tta_ros.sensors.projection import pinhole
 from dense_tta_ros.settings import load_settings
 from dense_tta_ros.training import batches, prepare

@@ -12,10 +12,10 @@ from dense_tta_ros.benchmark.reference import with_reference
 from dense_tta_ros.benchmark.runner import benchmark
 from dense_tta_ros.benchmark.tables import HEADLINES
 from dense_tta_ros.cli.main import main
-from dense_tta_ros.data.bag_writing import write_bag
+from dense_tta_ros.data.bags.writing import write_bag
 from dense_tta_ros.data.frames import read_samples
 from dense_tta_ros.data.readers import open_source
-from dense_tta_ros.data.sequence import Sequence
+from dense_tta_ros.data.sequences.sequence import Sequence
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.sensors.images import read_pixels
 from dense_tta_ros.sensors.messages import image_message

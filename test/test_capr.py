@@ -12,8 +12,8 @@ from dense_tta_ros.methods.gate import ChangeGate, Gate
 from dense_tta_ros.methods.inputs import unit_image
 from dense_tta_ros.methods.losses import smoothness_loss, sparse_depth_loss, supervised_loss
 from dense_tta_ros.methods.withhold import withheld_patches
-from dense_tta_ros.models.checkpoint import load_checkpoint
-from dense_tta_ros.models.contract import Estimate
+from dense_tta_ros.models.completion.base import Estimate
+from dense_tta_ros.models.completion.checkpoint import load_checkpoint
 from dense_tta_ros.settings import load_settings
 
 

@@ -14,7 +14,7 @@ from dense_tta_ros.engine.live import LiveEngine
 from dense_tta_ros.methods import graphs
 from dense_tta_ros.methods.descent import Descent
 from dense_tta_ros.methods.targets import target_list
-from dense_tta_ros.models.plane_net import PlaneNet
+from dense_tta_ros.models.completion.plane_net import PlaneNet
 from dense_tta_ros.settings import load_settings
 from dense_tta_ros.speed.case import MODELS, seeded_frames
 

@@ -9,9 +9,9 @@ import yaml
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 from dense_tta_ros.cli.main import main
+from dense_tta_ros.data.datasets.kitti import read_calibration
 from dense_tta_ros.data.frames import read_samples
 from dense_tta_ros.data.readers import open_source
-from dense_tta_ros.data.sets.kitti import read_calibration
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.sensors.clouds import decode_cloud, read_field
 from dense_tta_ros.sensors.messages import TOPICS, TYPESTORE, serialize

@@ -12,10 +12,10 @@ from dense_tta_ros.benchmark.reference import with_reference
 from dense_tta_ros.benchmark.runner import benchmark
 from dense_tta_ros.cli.main import main
 from dense_tta_ros.data.frames import read_samples
-from dense_tta_ros.data.framing import cropped, resized
 from dense_tta_ros.data.readers import find_recordings, open_source
 from dense_tta_ros.data.sampling import sampled_points
-from dense_tta_ros.data.sequence_file import read_sequence, sequence_file
+from dense_tta_ros.data.sequences.files import read_sequence, sequence_file
+from dense_tta_ros.data.sequences.framing import cropped, resized
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame, Sample
 from dense_tta_ros.sensors.projection import pinhole, unproject
@@ -61,7 +61,7 @@ def packaged(name, root):
 
 def own(tmp_path, segment, root):
     write(tmp_path / "own.yaml", f"segments: [{{{segment}}}]")
-    return read_sequence(tmp_path / "own.yaml", {}, root).stretches[0]
+    return read_sequence(tmp_path / "own.yaml", {}, root).segments[0]
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_scenenet_ray_lengths_to_a_wall_become_one_depth(tmp_path):
 )
 def test_each_packaged_protocol_runs(data, tmp_path, name, segments):
     sequence = packaged(name, data)
-    conditions = [each.conditions for each in sequence.stretches]
+    conditions = [each.conditions for each in sequence.segments]
     assert [each.name for each in conditions] * sequence.rounds == segments
     assert {each.reset for each in conditions} == {name.endswith(("single", "indoor"))}
     write(tmp_path / "tiny.py", TINY_MODELS)
@@ -173,7 +173,7 @@ def test_each_packaged_protocol_runs(data, tmp_path, name, segments):
 )
 def test_the_papers_points_are_the_same_on_every_pass(data, name, shape, fewest, most):
     first, second = (
-        next(packaged(name, data).stretches[0].samples(SENSORS)).frame.sparse_depth_m
+        next(packaged(name, data).segments[0].samples(SENSORS)).frame.sparse_depth_m
         for _ in range(2)
     )
     np.testing.assert_array_equal(first, second)
@@ -221,8 +221,8 @@ def test_points_stay_where_they_are_in_space_when_a_frame_is_resized_and_cropped
 def test_a_download_is_found_however_it_was_unpacked(tmp_path, name, places, root):
     getattr(downloads, name)(tmp_path / "download", **places)
     write(tmp_path / "download/__MACOSX/foggy/left-image-half-size/._a.jpg", b"")
-    for stretch in packaged(name, (tmp_path / "download" / root).resolve()).stretches:
-        found = list(stretch.samples(SENSORS))
+    for segment in packaged(name, (tmp_path / "download" / root).resolve()).segments:
+        found = list(segment.samples(SENSORS))
         assert [x.labels is not None or x.truth_m is not None for x in found] == [True, True]
 
 
@@ -261,18 +261,18 @@ def test_training_on_a_whole_download_leaves_out_its_other_splits(data):
 def test_kitti_drives_of_two_days_keep_their_calibrations_and_skip_lost_scans(tmp_path):
     downloads.kitti_raw(tmp_path / DRIVE, lost=[1], days=tmp_path / "2011_09_26_calib")
     downloads.kitti_raw(tmp_path, "2011_09_28", frames=[3, 4], wall_m=12)
-    stretch = own(tmp_path, "data_set: kitti, source: .", tmp_path)
+    segment = own(tmp_path, "data_set: kitti, source: .", tmp_path)
     found = [
-        (x.frame.image[0, 0, 0], *depths(x.frame.sparse_depth_m)) for x in stretch.samples(SENSORS)
+        (x.frame.image[0, 0, 0], *depths(x.frame.sparse_depth_m)) for x in segment.samples(SENSORS)
     ]
     assert found == [(0, 10), (2, 10), (3, 12), (4, 12)]
-    assert not stretch.source.has_truth
+    assert not segment.source.has_truth
     alone = samples(tmp_path / DRIVE)
     assert alone[1].frame.stamp_ns - alone[0].frame.stamp_ns == 200_000_000
 
 
 def test_kitti_is_scored_on_the_official_validation_maps_where_they_are(data):
-    (sample,) = packaged("kitti", data / "kitti").stretches[0].samples(SENSORS)
+    (sample,) = packaged("kitti", data / "kitti").segments[0].samples(SENSORS)
     assert (sample.frame.image[0, 0, 0], sample.frame.shape) == (2, (352, 1216))
     assert (depths(sample.frame.sparse_depth_m), depths(sample.truth_m)) == ([10], [11])
 
@@ -280,9 +280,9 @@ def test_kitti_is_scored_on_the_official_validation_maps_where_they_are(data):
 @pytest.mark.parametrize(("root", "whole"), [("kitti", 32), ("kitti/raw", 24)])
 def test_fewer_beams_thin_the_input_by_rings_and_leave_the_reference(data, tmp_path, root, whole):
     def first(step):
-        stretch = own(tmp_path, f"data_set: kitti, source: ., beam_step: {step}", data / root)
-        stretch = replace(stretch, source=with_reference(stretch.source, SENSORS))
-        sample = next(stretch.samples(SENSORS))
+        segment = own(tmp_path, f"data_set: kitti, source: ., beam_step: {step}", data / root)
+        segment = replace(segment, source=with_reference(segment.source, SENSORS))
+        sample = next(segment.samples(SENSORS))
         return np.flatnonzero(sample.frame.sparse_depth_m.any(1)), sample.truth_m
 
     (rows, truth_m), (fewer_rows, same_m) = first(1), first(8)
@@ -308,9 +308,9 @@ def test_a_depth_image_is_thinned_by_bands(data, tmp_path):
 def test_skipped_frames_are_not_read(tmp_path):
     drive = downloads.kitti_raw(tmp_path, frames=range(4))
     write(drive / "image_02/data/0000000001.png", b"not a picture")
-    stretch = own(tmp_path, f"source: {DRIVE}, every: 2", tmp_path)
-    assert [x.frame.image[0, 0, 0] for x in stretch.samples(SENSORS)] == [0, 2]
-    assert stretch.frames == 2
+    segment = own(tmp_path, f"source: {DRIVE}, every: 2", tmp_path)
+    assert [x.frame.image[0, 0, 0] for x in segment.samples(SENSORS)] == [0, 2]
+    assert segment.frames == 2
 
 
 def test_a_bag_is_played_one_frame_in_three(drive_bag, drive):
@@ -336,7 +336,7 @@ def test_a_large_tree_is_opened_without_keeping_its_files_names(tmp_path):
 
 
 def test_the_kitti_protocol_opens_the_real_drives(real_data):
-    hidden, official = (packaged("kitti", real_data / x).stretches[-1] for x in ("kitti_raw", "."))
+    hidden, official = (packaged("kitti", real_data / x).segments[-1] for x in ("kitti_raw", "."))
     assert (hidden.frames, official.frames) == (75, 3)
     sample = next(official.samples(SENSORS))
     both = (sample.truth_m > 0) & (sample.frame.sparse_depth_m > 0)

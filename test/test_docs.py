@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from dense_tta_ros.cli.main import build_parser, main
-from dense_tta_ros.ros.plan import LAUNCH_ARGUMENTS, robot_plan
-from dense_tta_ros.ros.replay_plan import REPLAY_ARGUMENTS, replay_plan
+from dense_tta_ros.ros.launch.plan import LAUNCH_ARGUMENTS, robot_plan
+from dense_tta_ros.ros.launch.replay_plan import REPLAY_ARGUMENTS, replay_plan
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

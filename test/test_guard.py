@@ -9,7 +9,7 @@ import torch
 from dense_tta_ros.benchmark.metrics import depth_errors
 from dense_tta_ros.data.frames import read_samples
 from dense_tta_ros.data.simulation.drive import simulated_drive
-from dense_tta_ros.data.weather import sprayed_frame
+from dense_tta_ros.data.simulation.weather import sprayed_frame
 from dense_tta_ros.engine import verdicts
 from dense_tta_ros.engine.domains import MAX_DOMAINS, Record
 from dense_tta_ros.engine.engine import Engine
@@ -17,8 +17,8 @@ from dense_tta_ros.engine.looks import STEPS_PER_VIEW
 from dense_tta_ros.methods.contract import Comparison, Drift
 from dense_tta_ros.methods.targets import Marks, at_targets, mark_sheet, read_marks, target_list
 from dense_tta_ros.methods.tasks import MonocularDepth, Segmentation
-from dense_tta_ros.models.checkpoint import load_checkpoint, save_checkpoint
-from dense_tta_ros.sensors.spray import remove_spray
+from dense_tta_ros.models.completion.checkpoint import load_checkpoint, save_checkpoint
+from dense_tta_ros.sensors.filters import remove_spray
 from dense_tta_ros.settings import SensorSettings, load_settings
 
 UNGUARDED = {"guard.enabled": False}

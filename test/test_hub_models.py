@@ -20,8 +20,8 @@ from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.methods.inputs import unit_image
-from dense_tta_ros.models.attention import attention
-from dense_tta_ros.models.loading import load_camera_model
+from dense_tta_ros.models.camera.hub import attention
+from dense_tta_ros.models.camera.loading import load_camera_model
 from dense_tta_ros.sensors.projection import pinhole
 from dense_tta_ros.settings import load_settings
 

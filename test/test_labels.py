@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from dense_tta_ros.cli.main import main
-from dense_tta_ros.data.files import read_labels
+from dense_tta_ros.data.datasets.files import read_labels
 from dense_tta_ros.labels import CLASSES, SCHEMES
 from dense_tta_ros.training.heads import class_loss
 

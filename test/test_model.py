@@ -10,11 +10,11 @@ from dense_tta_ros.benchmark.metrics import depth_errors
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
-from dense_tta_ros.models import checkpoint
+from dense_tta_ros.models.completion import checkpoint
+from dense_tta_ros.models.completion.neighbours import arrange, find_neighbours
+from dense_tta_ros.models.completion.plane_fit import fit_planes
 from dense_tta_ros.models.files import PACKAGED
 from dense_tta_ros.models.layers import FoldedBlock
-from dense_tta_ros.models.neighbours import arrange, find_neighbours
-from dense_tta_ros.models.plane_fit import fit_planes
 from dense_tta_ros.sensors.projection import pinhole
 from dense_tta_ros.settings import load_settings
 from dense_tta_ros.training.simulated import observe, render_room, render_street

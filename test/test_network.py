@@ -12,9 +12,9 @@ import pytest
 import wire
 from robot import DEPTH_OUTPUTS, PATIENCE_S, launched, pixels
 
-from dense_tta_ros.data.bag_writing import write_bag
-from dense_tta_ros.ros.local import local_environment
-from dense_tta_ros.ros.plan import NodeSpec, adapt_plan
+from dense_tta_ros.data.bags.writing import write_bag
+from dense_tta_ros.ros.launch.local import local_environment
+from dense_tta_ros.ros.launch.plan import NodeSpec, adapt_plan
 from dense_tta_ros.sensors.messages import Message, header
 from dense_tta_ros.sensors.whole_frames import frame_messages
 

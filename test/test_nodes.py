@@ -22,8 +22,8 @@ from robot import DEPTH_OUTPUTS, LABEL_OUTPUTS, LAUNCH, PATIENCE_S, Robot, needs
 from dense_tta_ros.cli.main import main
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.labels import SKY
-from dense_tta_ros.ros.local import LocalGraph
-from dense_tta_ros.ros.plan import NodeSpec, adapt_plan
+from dense_tta_ros.ros.launch.local import LocalGraph
+from dense_tta_ros.ros.launch.plan import NodeSpec, adapt_plan
 from dense_tta_ros.sensors.messages import stamp_ns
 from dense_tta_ros.settings import load_settings
 

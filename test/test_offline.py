@@ -16,7 +16,7 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from dense_tta_ros import Adapter
 from dense_tta_ros.cli.main import main
-from dense_tta_ros.data.bag_writing import write_bag
+from dense_tta_ros.data.bags.writing import write_bag
 from dense_tta_ros.data.readers import open_source
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError

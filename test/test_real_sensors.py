@@ -10,7 +10,7 @@ import pytest
 import wire
 from rosbags.highlevel import AnyReader
 
-from dense_tta_ros.data.bag_writing import write_bag
+from dense_tta_ros.data.bags.writing import write_bag
 from dense_tta_ros.data.frames import read_samples
 from dense_tta_ros.data.readers import open_source
 from dense_tta_ros.errors import InputError

@@ -12,12 +12,12 @@ from robot import LAUNCH, PATIENCE_S, Robot, needs_launch
 from rosgraph_msgs.msg import Clock
 
 from dense_tta_ros.benchmark.cache import cached
-from dense_tta_ros.benchmark.course import Course
+from dense_tta_ros.benchmark.plan import EvaluationPlan
 from dense_tta_ros.cli.main import main
-from dense_tta_ros.data.selection import Selection
+from dense_tta_ros.data.sequences.selection import Selection
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.ros.local import LocalGraph, run_locally
-from dense_tta_ros.ros.replay_plan import replay_arguments, replay_plan
+from dense_tta_ros.ros.launch.local import LocalGraph, run_locally
+from dense_tta_ros.ros.launch.replay_plan import replay_arguments, replay_plan
 from dense_tta_ros.settings import SensorSettings
 
 TINY = (
@@ -79,16 +79,14 @@ def test_an_interrupted_acdc_replay_keeps_its_finished_segments(tmp_path):
     assert all(each["frames"] == 2 and "miou" in each for each in segments)
 
 
-def test_a_course_is_converted_once_and_again_when_a_file_changes(tmp_path):
+def test_a_plan_is_converted_once_and_again_when_a_file_changes(tmp_path):
     downloads.acdc(root := tmp_path / "ACDC")
     selection, said = Selection(tmp_path / "ACDC/rgb_anon/fog/train"), []
 
     def labels():
-        def opened():
-            return Course.of(selection.open(), ["segmentation"], SensorSettings(), None)
-
-        course = cached(opened, "request", tmp_path / "cache", said.append)
-        samples = (x for lap in course.laps() for _, x in course.samples(*lap[:2]))
+        opened = EvaluationPlan.of(selection.open(), ["segmentation"], SensorSettings(), None)
+        plan = cached(opened, "request", tmp_path / "cache", said.append)
+        samples = (x for lap in plan.laps() for _, x in plan.samples(*lap[:2]))
         return [int(each.labels.max()) for each in samples]
 
     assert labels() == labels() == [13, 13]
@@ -104,13 +102,11 @@ def test_the_cache_follows_a_variable_to_other_data_beside_itself(tmp_path, monk
     (file := tmp_path / "s.yaml").write_text("segments: [{source: $SET/rgb_anon/fog/train}]")
 
     def shape(name):
-        def opened():
-            return Course.of(Selection(file).open(), ["segmentation"], SensorSettings(), None)
-
         monkeypatch.setenv("SET", str(tmp_path / name))
-        course = cached(opened, "request", tmp_path, print)
-        assert not course.sequence.stretches[0].source.calibrated
-        return next(course.samples(1, course.sequence.stretches[0]))[1].frame.shape
+        opened = EvaluationPlan.of(Selection(file).open(), ["segmentation"], SensorSettings(), None)
+        plan = cached(opened, "request", tmp_path, print)
+        assert not plan.sequence.segments[0].source.calibrated
+        return next(plan.samples(1, plan.sequence.segments[0]))[1].frame.shape
 
     downloads.acdc(tmp_path / "a", shape=(18, 32))
     downloads.acdc(tmp_path / "b", shape=(20, 30))

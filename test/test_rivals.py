@@ -12,18 +12,18 @@ from torch import nn
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame
+from dense_tta_ros.methods.baselines import dept, vdp
+from dense_tta_ros.methods.baselines.cotta import Cotta
+from dense_tta_ros.methods.baselines.norm import Norm
+from dense_tta_ros.methods.baselines.proxytta import ProxyHeads
 from dense_tta_ros.methods.method import Example
-from dense_tta_ros.methods.rivals import dept, vdp
-from dense_tta_ros.methods.rivals.cotta import Cotta
-from dense_tta_ros.methods.rivals.norm import Norm
-from dense_tta_ros.methods.rivals.proxytta import ProxyHeads
-from dense_tta_ros.models.camera_model import CameraModel
-from dense_tta_ros.models.checkpoint import load_checkpoint
-from dense_tta_ros.models.loading import load_camera_model
-from dense_tta_ros.models.preprocessing import Preprocessing
+from dense_tta_ros.models.camera.base import CameraModel
+from dense_tta_ros.models.camera.loading import load_camera_model
+from dense_tta_ros.models.camera.preprocessing import Preprocessing
+from dense_tta_ros.models.completion.checkpoint import load_checkpoint
 from dense_tta_ros.sensors.projection import pinhole
 from dense_tta_ros.settings import load_settings
-from dense_tta_ros.settings.methods import METHODS, RIVAL_RATES, why_not
+from dense_tta_ros.settings.methods import BASELINE_RATES, METHODS, why_not
 
 CPU, SHAPE = torch.device("cpu"), (64, 96)
 
@@ -62,7 +62,8 @@ def normalised(frame):
 
 
 @pytest.mark.parametrize(
-    ("task", "method"), [(task, method) for task in RIVAL_RATES for method in RIVAL_RATES[task]]
+    ("task", "method"),
+    [(task, method) for task in BASELINE_RATES for method in BASELINE_RATES[task]],
 )
 def test_each_rival_runs_on_its_tasks_default_model(drive, frames, task, method):
     size = {} if task == "completion" else {"input_size": "56x42"}

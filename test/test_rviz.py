@@ -10,7 +10,7 @@ from robot import pixels
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.ros.plan import Viewer, robot_plan
+from dense_tta_ros.ros.launch.plan import Viewer, robot_plan
 
 CONFIG = Path(__file__).parents[1] / "config"
 TYPES = {"rviz_default_plugins/Image": Image, "rviz_default_plugins/PointCloud2": PointCloud2}

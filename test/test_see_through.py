@@ -5,8 +5,8 @@ import pytest
 from dense_tta_ros.data.simulation.raycast import Solid, cast
 from dense_tta_ros.data.simulation.scenes import Scene, pose_at
 from dense_tta_ros.data.simulation.sensors import pixel_rays, scan
+from dense_tta_ros.sensors.filters import remove_see_through
 from dense_tta_ros.sensors.projection import pinhole, project, transform_points
-from dense_tta_ros.sensors.see_through import remove_see_through
 
 SHAPE, FOCAL_PX = (360, 640), 700
 

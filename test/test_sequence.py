@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from dense_tta_ros.cli.main import main
-from dense_tta_ros.data import sequence_file as sequence_module
-from dense_tta_ros.data.sequence_file import packaged_files, read_sequence, sequence_file
+from dense_tta_ros.data.sequences import files as sequence_module
+from dense_tta_ros.data.sequences.files import packaged_files, read_sequence, sequence_file
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.settings import SensorSettings
 
@@ -37,7 +37,7 @@ def test_false_returns_are_nearer_and_lidar_can_be_left_out(file, drive):
         "segments: [{source: drive, false_returns: 0.3}, {source: drive, name: b, lidar: no}]"
     )
     sprayed, blind = (
-        next(x.samples(SensorSettings())).frame for x in read_sequence(file, {}).stretches
+        next(x.samples(SensorSettings())).frame for x in read_sequence(file, {}).segments
     )
     true_m = drive[0].frame.sparse_depth_m
     assert np.mean((sprayed.sparse_depth_m < true_m)[true_m > 0]) == pytest.approx(0.3, abs=0.03)
@@ -56,7 +56,7 @@ def test_false_returns_are_nearer_and_lidar_can_be_left_out(file, drive):
 def test_a_file_as_people_save_it_reads_as_a_clean_one(file, typed):
     file.write_bytes(typed)
     sequence = read_sequence(file, {})
-    (conditions,) = (each.conditions for each in sequence.stretches)
+    (conditions,) = (each.conditions for each in sequence.segments)
     assert (sequence.rounds, conditions.name, conditions.frames) == (2, "drive fog", 2)
     assert conditions.depth_range == (1, 50)
 
@@ -93,7 +93,7 @@ def test_settings_are_dotted_and_a_segment_overrides_the_defaults(file):
     )
     sequence = read_sequence(file, {})
     assert sequence.settings == {"task": "depth", "guard.enabled": False}
-    assert [(x.frames, x.conditions.reset) for x in sequence.stretches] == [(2, False), (1, True)]
+    assert [(x.frames, x.conditions.reset) for x in sequence.segments] == [(2, False), (1, True)]
 
 
 def test_with_a_data_folder_nothing_is_taken_from_beside_it_or_beside_the_file(file, tmp_path):
@@ -124,4 +124,4 @@ def test_packaged_files_are_found_in_an_installation(tmp_path, monkeypatch, libr
 def test_the_shipped_sequences_of_sample_data_open():
     paths = [path for path in packaged_files().values() if "$DENSE_TTA_DATA" in path.read_text()]
     assert paths
-    assert all(read_sequence(path, {}).stretches for path in paths)
+    assert all(read_sequence(path, {}).segments for path in paths)

@@ -7,7 +7,7 @@ import yaml
 
 from dense_tta_ros.cli.manual import GENERATED, parameter_file
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.ros.plan import adapt_plan
+from dense_tta_ros.ros.launch.plan import adapt_plan
 from dense_tta_ros.settings import load_settings
 
 

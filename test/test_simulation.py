@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from dense_tta_ros.data.light import to_linear
+from dense_tta_ros.data.simulation.light import to_linear
 from dense_tta_ros.data.simulation.raycast import Solid, cast
 from dense_tta_ros.data.simulation.scenes import pose_at
 from dense_tta_ros.data.simulation.sensors import pinhole, pixel_rays
-from dense_tta_ros.data.weather import (
+from dense_tta_ros.data.simulation.weather import (
     AIRLIGHT,
     WEATHERS,
     weather_frame,

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.models.checkpoint import load_checkpoint, save_checkpoint
+from dense_tta_ros.models.completion.checkpoint import load_checkpoint, save_checkpoint
 from dense_tta_ros.models.files import PACKAGED, read_tensors
 from dense_tta_ros.settings import load_settings
 

@@ -6,13 +6,13 @@ from dense_tta_ros.benchmark.runner import benchmark
 from dense_tta_ros.cli.main import main
 from dense_tta_ros.data.frames import read_samples
 from dense_tta_ros.data.readers import open_labelled
-from dense_tta_ros.data.sequence import Sequence
+from dense_tta_ros.data.sequences.sequence import Sequence
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.frame import Frame, Sample
 from dense_tta_ros.methods.losses import supervised_loss
-from dense_tta_ros.models.checkpoint import load_checkpoint
-from dense_tta_ros.models.dino import FOCAL_PX
-from dense_tta_ros.models.plane_net import PlaneNet
+from dense_tta_ros.models.camera.dino import FOCAL_PX
+from dense_tta_ros.models.completion.checkpoint import load_checkpoint
+from dense_tta_ros.models.completion.plane_net import PlaneNet
 from dense_tta_ros.sensors.projection import pinhole
 from dense_tta_ros.settings import load_settings
 from dense_tta_ros.training import heads

@@ -1,52 +1,54 @@
-"""Converted courses, kept for as long as the files that they were made from stay the same."""
+"""Converted sequences, kept for as long as what they were made from stays the same."""
 
 import hashlib
+import itertools
 import json
-import os
-import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from dense_tta_ros.benchmark.course import Course
-from dense_tta_ros.data.finished import read_finished, write_sequence
-from dense_tta_ros.data.reads import fingerprint, watching_reads
-from dense_tta_ros.drafts import drafted
+import numpy as np
+
+from dense_tta_ros.atomic import atomic_path
+from dense_tta_ros.benchmark.plan import EvaluationPlan
+from dense_tta_ros.data.sequences.converted import read_finished, write_sequence
 from dense_tta_ros.settings import SensorSettings
 
 PACKAGE = Path(__file__).parents[1]
 
 
-def default_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "dense_tta").expanduser()
-
-
 def cached(
-    open_course: Callable[[], Course], request: str, folder: Path, say: Callable[[str], object]
-) -> Course:
-    """Return the course, played from a bag. `request` holds the options behind its frames."""
-    with watching_reads() as opened:
-        course = open_course()
+    plan: EvaluationPlan, request: str, folder: Path, say: Callable[[str], object]
+) -> EvaluationPlan:
+    """Return the plan, played from a bag. `request` holds the options behind its frames."""
     entry = folder / hashlib.sha256(request.encode(errors="replace")).hexdigest()[:16]
-    # This package's own files count, for a change in the readers or the weather.
-    opened |= {str(path) for path in PACKAGE.rglob("*.py")}
-    in_an_entry = re.compile(re.escape(str(folder)) + r"/\.?[0-9a-f]{16}\b").match
-
-    def state(read: Iterable[str]) -> dict[str, object]:
-        paths = sorted(each for each in {*read, *opened} if not in_an_entry(each))
-        references = [each["reference"] for each in course.headings.values()]
-        return {"paths": paths, "references": references, "fingerprint": fingerprint(paths)}
-
-    manifest = entry / "sources.json"
-    if manifest.exists() and (kept := json.loads(manifest.read_bytes())) == state(kept["paths"]):
-        say(f"playing {course.sequence.name} as converted earlier, from {entry}")
+    manifest, state = entry / "sources.json", json.dumps({"fingerprint": _fingerprint(plan)})
+    if manifest.exists() and manifest.read_text("utf-8") == state:
+        say(f"playing {plan.sequence.name} as converted earlier, from {entry}")
     else:
-        say(f"converting {course.sequence.name} into {entry}")
+        say(f"converting {plan.sequence.name} into {entry}")
         shutil.rmtree(entry, ignore_errors=True)
-        with drafted(entry) as draft:
-            with watching_reads() as read:
-                write_sequence(course.sequence, course.sensors, course.every_image, draft / "bag")
-            (draft / manifest.name).write_text(json.dumps(state(read)), "utf-8")
-    finished = read_finished(course.sequence, entry / "bag")
-    return replace(course, sequence=finished, sensors=SensorSettings())
+        with atomic_path(entry) as temporary:
+            write_sequence(plan.sequence, plan.sensors, plan.every_image, temporary / "bag")
+            (temporary / manifest.name).write_text(state, "utf-8")
+    finished = read_finished(plan.sequence, entry / "bag")
+    return replace(plan, sequence=finished, sensors=SensorSettings())
+
+
+def _fingerprint(plan: EvaluationPlan) -> str:
+    """This package's own files count too, for a change in the readers or the weather."""
+    digest = hashlib.sha256(repr(plan.headings).encode(errors="replace"))
+    origins = (each.source.origin() for each in plan.sequence.segments)
+    for item in itertools.chain(sorted(PACKAGE.rglob("*.py")), *origins):
+        digest.update(repr(_state(item)).encode(errors="replace"))
+    return digest.hexdigest()
+
+
+def _state(item: object) -> object:
+    if isinstance(item, Path):
+        status = item.stat()
+        return item.absolute(), status.st_size, status.st_mtime_ns
+    if callable(item):  # a value that is read only when it is needed
+        return _state(item())
+    return item.tolist() if isinstance(item, np.ndarray) else item

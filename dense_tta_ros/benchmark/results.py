@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+from dense_tta_ros.atomic import replace_whole
 from dense_tta_ros.benchmark.report import report_page
 from dense_tta_ros.benchmark.scoreboard import Block, Scoreboard
 from dense_tta_ros.benchmark.tables import changed_settings
-from dense_tta_ros.drafts import replace_whole
 from dense_tta_ros.labels import SCHEMES
 
 VERSION = 1

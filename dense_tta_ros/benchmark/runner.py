@@ -6,11 +6,11 @@ from typing import Any
 from tqdm import tqdm
 
 from dense_tta_ros.benchmark import LOCKSTEP
-from dense_tta_ros.benchmark.course import Course
 from dense_tta_ros.benchmark.metrics import Range
+from dense_tta_ros.benchmark.plan import EvaluationPlan
 from dense_tta_ros.benchmark.results import Recorder
 from dense_tta_ros.benchmark.tables import HEADLINES
-from dense_tta_ros.data.sequence import Sequence
+from dense_tta_ros.data.sequences.sequence import Sequence
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.engine.meter import Meter, describe_run
 from dense_tta_ros.errors import InputError
@@ -25,15 +25,15 @@ def benchmark(
 ) -> dict[str, Any]:
     """Run the methods side by side on one stream, and return what results.json holds."""
     task = methods[0].task
-    course = Course.of(sequence, [task], methods[0].sensors, range_m)
-    heading = course.headings[task] | {"mode": LOCKSTEP}
+    plan = EvaluationPlan.of(sequence, [task], methods[0].sensors, range_m)
+    heading = plan.headings[task] | {"mode": LOCKSTEP}
     if heading["unscored"]:
         lacks = "no labels" if task == "segmentation" else "neither ground_truth nor range data"
         raise InputError(f"{heading['unscored'][0]} has {lacks} to score against")
     engines = [Engine(settings) for settings in methods]
     recorder = Recorder(heading, [*map(describe_run, engines)], out)
     try:
-        _run(course, engines, recorder)
+        _run(plan, engines, recorder)
     except BaseException:
         recorder.write(complete=False)
         raise
@@ -45,14 +45,14 @@ def benchmark(
     return results
 
 
-def _run(course: Course, engines: list[Engine], recorder: Recorder) -> None:
+def _run(plan: EvaluationPlan, engines: list[Engine], recorder: Recorder) -> None:
     runs = [*zip(engines, map(Meter, engines), recorder.boards, strict=True)]
-    with tqdm(desc=course.sequence.name, total=course.frames, unit="frame", disable=None) as bar:
-        for number, stretch, afresh in course.laps():
+    with tqdm(desc=plan.sequence.name, total=plan.frames, unit="frame", disable=None) as bar:
+        for number, segment, afresh in plan.laps():
             if afresh:
                 for engine in engines:
                     engine.restart()
-            for place, sample in course.samples(number, stretch):
+            for place, sample in plan.samples(number, segment):
                 for engine, meter, board in runs:
                     answer, frame = engine.step(sample.frame), sample.frame
                     figures = {"stamp_ns": frame.stamp_ns, **meter.read()}

@@ -10,7 +10,7 @@ import numpy as np
 from dense_tta_ros.benchmark.metrics import depth_errors, label_counts, mistakes, overlaps
 from dense_tta_ros.frame import DepthPrediction, Place, Prediction
 from dense_tta_ros.labels import LabelScheme
-from dense_tta_ros.sensors.pictures import strip_jpeg
+from dense_tta_ros.outputs.pictures import strip_jpeg
 
 WARM_UP_FRAMES = 2
 TIMES = ("predict_ms", "learn_ms")

@@ -5,8 +5,8 @@ import tempfile
 from argparse import Namespace
 
 from dense_tta_ros.cli.options import default_tasks, selection_of
-from dense_tta_ros.ros.local import run_locally
-from dense_tta_ros.ros.replay_plan import replay_plan
+from dense_tta_ros.ros.launch.local import run_locally
+from dense_tta_ros.ros.launch.replay_plan import replay_plan
 
 
 def run(options: Namespace) -> None:
@@ -15,7 +15,7 @@ def run(options: Namespace) -> None:
     arguments = {
         "sequence": str(options.source),
         "data": str(options.data or ""),
-        "tasks": ",".join(options.tasks or default_tasks(sequence.stretches[0].source)),
+        "tasks": ",".join(options.tasks or default_tasks(sequence.segments[0].source)),
         "method": f"frozen,{chosen.pop('method', 'auto')}",
         "model": options.model,
         "set": shlex.join(map("=".join, chosen.items())),

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from dense_tta_ros import __version__
-from dense_tta_ros.allocator import keep_freed_memory
 from dense_tta_ros.benchmark import DEPTH_RANGE_M
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.words import words
+from dense_tta_ros.runtime.allocator import keep_freed_memory
+from dense_tta_ros.user_input import words
 
 SOURCE_HELP = "a sequence file or its name, a bag, a folder of frames (docs/data.md) or 'simulated'"
 LABELS_HELP = "how labels are numbered: camvid, cityscapes (label ids) or trainids"
@@ -205,7 +205,10 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     keep_freed_memory()
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that child nodes and drafts are cleared
+    for number in (
+        signal.SIGTERM,
+        signal.SIGHUP,
+    ):  # so that child nodes and temporary files are cleared
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     try:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from dense_tta_ros.ros.plan import LAUNCH_ARGUMENTS
-from dense_tta_ros.ros.replay_plan import REPLAY_ARGUMENTS
+from dense_tta_ros.ros.launch.plan import LAUNCH_ARGUMENTS
+from dense_tta_ros.ros.launch.replay_plan import REPLAY_ARGUMENTS
 from dense_tta_ros.sensors.topics import output_prefix, outputs_of
 from dense_tta_ros.settings import CHANGEABLE, Settings
 from dense_tta_ros.settings.group import bounds, describe
-from dense_tta_ros.settings.methods import METHODS, PRESETS, RIVAL_RATES
+from dense_tta_ros.settings.methods import BASELINE_RATES, METHODS, PRESETS
 
 SIGNS = {"ge": "≥", "le": "≤", "lt": "<"}
 YAML_HEAD = """\
@@ -52,7 +52,9 @@ while it has a subscriber. Beside them, `record` tells `score_node` what each fr
 
 {}
 """
-RIVALS_HEAD = "Rivals and your own methods run with `guard.enabled` off. The rivals' rates are:\n\n"
+BASELINES_HEAD = (
+    "Baselines and your own methods start with `guard.enabled` off. The baselines' rates are:\n\n"
+)
 
 
 def parameter_file() -> str:
@@ -81,8 +83,10 @@ def reference_page() -> str:
         changes = "".join(f"- `{key}`: `{json.dumps(value)}`\n" for key, value in preset.items())
         kind = "task" if name in METHODS else "method"
         page += f"\n\nThe {kind} `{name}` changes these defaults:\n\n{changes}"
-    rates = [(task, x, y) for task, each in RIVAL_RATES.items() for x, y in each.items() if y]
-    return f"{page}\n{RIVALS_HEAD}{tabulate(rates, ('task', 'method', '`rival_lr`'), 'github')}\n"
+    rates = [(task, x, y) for task, each in BASELINE_RATES.items() for x, y in each.items() if y]
+    return (
+        f"{page}\n{BASELINES_HEAD}{tabulate(rates, ('task', 'method', '`rival_lr`'), 'github')}\n"
+    )
 
 
 def topics_page() -> str:

@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from dense_tta_ros.data.selection import Selection
+from dense_tta_ros.data.sequences.selection import Selection
 from dense_tta_ros.data.source import Source
 from dense_tta_ros.models.downloads import BACKBONE, UnreachableModelError, model_folder
 

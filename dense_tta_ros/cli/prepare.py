@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from dense_tta_ros.cli.training_options import read_examples, seeded_on_device, workload
-from dense_tta_ros.models.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
+from dense_tta_ros.models.completion.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from dense_tta_ros.settings import load_settings
 from dense_tta_ros.training.batches import TrainingSet
 from dense_tta_ros.training.prepare import prepare_heads, prepare_proxy

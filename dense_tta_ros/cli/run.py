@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from dense_tta_ros.atomic import check_new
 from dense_tta_ros.cli.options import default_tasks
-from dense_tta_ros.data.bag import Notes, is_bag
-from dense_tta_ros.data.bag_writing import check_bag_name, write_bag
+from dense_tta_ros.data.bags.reading import Notes, is_bag
+from dense_tta_ros.data.bags.writing import check_bag_name, write_bag
 from dense_tta_ros.data.readers import open_source
-from dense_tta_ros.drafts import check_new
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.offline.answering import Answered, answer_all

@@ -11,10 +11,10 @@ from typing import Any
 from tabulate import tabulate
 from tqdm import tqdm
 
-from dense_tta_ros.allocator import keep_freed_memory
-from dense_tta_ros.drafts import check_new, replace_whole
+from dense_tta_ros.atomic import check_new, replace_whole
 from dense_tta_ros.engine.meter import software_versions
 from dense_tta_ros.errors import InputError
+from dense_tta_ros.runtime.allocator import keep_freed_memory
 from dense_tta_ros.sensors.limits import check_image_size
 from dense_tta_ros.settings import load_settings
 from dense_tta_ros.speed.case import MODELS, Case, Figures
@@ -26,7 +26,7 @@ GATHERING_S = 600
 TIMERS = {
     "stages": ("speed.stages", "rosbags"),
     "command": ("speed.command", "rosbags"),
-    "nodes": ("ros.probing", "rclpy"),
+    "nodes": ("ros.launch.probing", "rclpy"),
 }
 CASE = ("model", "method", "size", "points")
 TABLES = {

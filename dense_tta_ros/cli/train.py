@@ -6,9 +6,14 @@ from dense_tta_ros.cli.training_options import read_examples, seeded_on_device, 
 from dense_tta_ros.engine.hardware import has_fast_bf16
 from dense_tta_ros.frame import Sample
 from dense_tta_ros.methods.losses import MAX_TARGET_M
-from dense_tta_ros.models.checkpoint import FAMILIES, Checkpoint, load_checkpoint, save_checkpoint
-from dense_tta_ros.models.costdcnet import CostDcNet
-from dense_tta_ros.models.dino import DinoNetwork, load_backbone
+from dense_tta_ros.models.camera.dino import DinoNetwork, load_backbone
+from dense_tta_ros.models.completion.checkpoint import (
+    FAMILIES,
+    Checkpoint,
+    load_checkpoint,
+    save_checkpoint,
+)
+from dense_tta_ros.models.completion.costdcnet import CostDcNet
 from dense_tta_ros.models.files import HEADS, ModelFile, read_model_file, restore, write_model_file
 from dense_tta_ros.settings import load_settings
 from dense_tta_ros.training.batches import TrainingSet

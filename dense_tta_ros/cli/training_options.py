@@ -6,9 +6,9 @@ from argparse import Namespace
 import numpy as np
 import torch
 
+from dense_tta_ros.atomic import check_new
 from dense_tta_ros.data.frames import read_samples
 from dense_tta_ros.data.readers import EXPECTED, find_recordings, open_labelled
-from dense_tta_ros.drafts import check_new
 from dense_tta_ros.engine.hardware import choose_device
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.settings import Settings

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from dense_tta_ros.data.bag import is_bag, open_bag
-from dense_tta_ros.data.layout import find, subfolders
-from dense_tta_ros.data.sets import RECOGNISED
-from dense_tta_ros.data.sets.void import LISTS
+from dense_tta_ros.data.bags.reading import is_bag, open_bag
+from dense_tta_ros.data.datasets import RECOGNISED
+from dense_tta_ros.data.datasets.layout import find, subfolders
+from dense_tta_ros.data.datasets.void import LISTS
 from dense_tta_ros.data.simulation.drive import simulated_drive
 from dense_tta_ros.data.source import Source
 from dense_tta_ros.errors import InputError, warn

@@ -17,34 +17,39 @@ FRAME_PERIOD_NS = 100_000_000  # for sources with no stamps of their own
 START_NS = 1_000_000_000
 
 
-class Shot(NamedTuple):
+class LazyFrame(NamedTuple):
     """A frame that has not been read yet.
 
     Attributes:
         messages: reads it, given its time in the stream.
         reference: the topic that it is scored on, if there is one.
+        origin: the files and values that it is made from.
     """
 
     messages: Callable[[int], Iterable[Message]]
     reference: str
+    origin: tuple[object, ...]
 
 
 @dataclass(frozen=True)
-class Reel:
+class LazyStream:
     """The messages of frames that lie in files, so that a frame can be skipped unread."""
 
-    shots: Callable[[], Iterable[Shot]]
+    lazy_frames: Callable[[], Iterable[LazyFrame]]
     step: int = 1
 
     def __call__(self) -> Iterator[Message]:
-        placed = set()  # every shot brings its static transform, as it may be the first played
-        for index, shot in enumerate(itertools.islice(self.shots(), 0, None, self.step)):
-            for message in shot.messages(START_NS + index * FRAME_PERIOD_NS):
+        placed = set()  # every frame brings its static transform, as it may be the first played
+        for index, frame in enumerate(itertools.islice(self.lazy_frames(), 0, None, self.step)):
+            for message in frame.messages(START_NS + index * FRAME_PERIOD_NS):
                 if message.topic == "tf_static":
                     if (child := message.content.transforms[0].child_frame_id) in placed:
                         continue
                     placed.add(child)
                 yield message
+
+    def origin(self) -> Iterator[object]:
+        return (item for frame in self.lazy_frames() for item in frame.origin)
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class Source:
         messages: starts a stream, in order of time.
         frames: how many to expect, for progress bars.
         has_truth: whether it has reference depth.
+        origin: lists the files and values that it is made from, to tell when it has changed.
         calibrated: whether it has camera_info.
         label_scheme: how its labels are numbered, if that is known.
         weather: the simulated kinds that are already in its frames.
@@ -69,6 +75,7 @@ class Source:
     calibrated: bool = True
     label_scheme: str = ""
     weather: tuple[str, ...] = ()
+    origin: Callable[[], Iterable[object]] = tuple
 
     def check_inputs(self, task: str) -> None:
         lacks = {
@@ -102,9 +109,10 @@ class Source:
                     yield message
 
         fewer: Callable[[], Iterator[Message]] = messages
-        if isinstance(whole := self.messages, Reel):
+        if isinstance(whole := self.messages, LazyStream):
             fewer = replace(
-                whole, shots=lambda: itertools.islice(whole.shots(), frames * whole.step)
+                whole,
+                lazy_frames=lambda: itertools.islice(whole.lazy_frames(), frames * whole.step),
             )
         return replace(self, messages=fewer, frames=min(frames, self.frames))
 
@@ -116,7 +124,9 @@ class Source:
             return (x for x in self.messages() if x.topic != "image" or next(images) % step == 0)
 
         whole = self.messages
-        fewer = replace(whole, step=whole.step * step) if isinstance(whole, Reel) else messages
+        fewer = (
+            replace(whole, step=whole.step * step) if isinstance(whole, LazyStream) else messages
+        )
         return replace(self, messages=fewer, frames=-(-self.frames // step))
 
     def with_progress(self, title: str) -> Iterator[Message]:

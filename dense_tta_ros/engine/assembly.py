@@ -10,6 +10,12 @@ from dense_tta_ros.engine.hardware import choose_precision, probe_frame
 from dense_tta_ros.engine.state import fingerprint
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.methods.adapters import DualAdapted
+from dense_tta_ros.methods.baselines.cotta import Cotta
+from dense_tta_ros.methods.baselines.dept import Dept
+from dense_tta_ros.methods.baselines.norm import Norm
+from dense_tta_ros.methods.baselines.proxytta import ProxyHeads, ProxyTta, ProxyTtaFast
+from dense_tta_ros.methods.baselines.tent import Tent
+from dense_tta_ros.methods.baselines.vdp import Vdp
 from dense_tta_ros.methods.camera_frozen import CameraPredictor
 from dense_tta_ros.methods.capr import Capr
 from dense_tta_ros.methods.contract import Learner, Predictor
@@ -18,23 +24,17 @@ from dense_tta_ros.methods.interpolate import Interpolator
 from dense_tta_ros.methods.method import Method
 from dense_tta_ros.methods.method_runner import run_method
 from dense_tta_ros.methods.proxy import CrossAttentiveProxy
-from dense_tta_ros.methods.rivals.cotta import Cotta
-from dense_tta_ros.methods.rivals.dept import Dept
-from dense_tta_ros.methods.rivals.norm import Norm
-from dense_tta_ros.methods.rivals.proxytta import ProxyHeads, ProxyTta, ProxyTtaFast
-from dense_tta_ros.methods.rivals.tent import Tent
-from dense_tta_ros.methods.rivals.vdp import Vdp
 from dense_tta_ros.methods.svdp import build_svdp
-from dense_tta_ros.models.camera_model import CameraModel
-from dense_tta_ros.models.checkpoint import FAMILIES, Checkpoint, load_checkpoint
-from dense_tta_ros.models.loading import load_camera_model
-from dense_tta_ros.models.seeded import PREFIX
+from dense_tta_ros.models.camera.base import CameraModel
+from dense_tta_ros.models.camera.loading import load_camera_model
+from dense_tta_ros.models.camera.seeded import PREFIX
+from dense_tta_ros.models.completion.checkpoint import FAMILIES, Checkpoint, load_checkpoint
 from dense_tta_ros.settings import Settings
 from dense_tta_ros.settings.methods import is_plain
 from dense_tta_ros.user_code import UserCode
 
 PREPARED = {"proxytta": ProxyTta, "proxytta-fast": ProxyTtaFast}  # these take a checkpoint
-RIVALS: dict[str, Callable[[Any], Method]] = {
+BASELINES: dict[str, Callable[[Any], Method]] = {
     "norm": Norm,
     "tent": Tent,
     "cotta": Cotta,
@@ -111,7 +111,7 @@ def _plain(
     model: Any, settings: Settings, device: torch.device, precision: torch.dtype
 ) -> tuple[Predictor, Learner | None]:
     if not (code := UserCode.named(settings.method)):
-        return run_method(partial(RIVALS[settings.method], model), settings, device, precision)
+        return run_method(partial(BASELINES[settings.method], model), settings, device, precision)
     kind = code.load()
     if not (isinstance(kind, type) and issubclass(kind, Method)):
         raise InputError(f"{code} must be a subclass of dense_tta_ros.methods.method.Method")

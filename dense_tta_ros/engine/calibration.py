@@ -8,7 +8,7 @@ import numpy as np
 from dense_tta_ros.engine.domains import Domain
 from dense_tta_ros.frame import DepthPrediction
 from dense_tta_ros.methods.bounds import LAPLACE_90
-from dense_tta_ros.models.camera_model import ASSUMED_ERROR
+from dense_tta_ros.models.camera.base import ASSUMED_ERROR
 
 FACTOR_RANGE = (0.25, 20.0)
 # Withheld points share their sensor's own errors of calibration and timing, and cannot show them.

@@ -14,8 +14,7 @@ from dense_tta_ros.engine.looks import Look, Stillness, look_at
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.methods.contract import Comparison, Drift, Learner, Step
 from dense_tta_ros.methods.targets import has_targets
-from dense_tta_ros.sensors.see_through import remove_see_through
-from dense_tta_ros.sensors.spray import remove_spray
+from dense_tta_ros.sensors.filters import remove_see_through, remove_spray
 from dense_tta_ros.settings import Settings
 
 SLOWING, RECOVERY, MIN_PACE = 0.3, 1.02, 1e-4  # of the pace: at a rollback, and at a pass

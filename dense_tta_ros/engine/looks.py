@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from dense_tta_ros.frame import Frame
-from dense_tta_ros.sensors.spray import Returns, sort_returns
+from dense_tta_ros.sensors.filters import Returns, sort_returns
 
 SAMPLED_PIXELS = 20_000
 THUMBNAIL = (24, 12)

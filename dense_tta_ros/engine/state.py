@@ -14,8 +14,8 @@ from torch import Tensor
 
 from dense_tta_ros.engine.domains import Domain, Memory, Record
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.methods.flat import Flat
 from dense_tta_ros.models.files import Weights, read_tensors, write_tensors
+from dense_tta_ros.runtime.flat import Flat
 
 FORMAT, VERSION = "dense_tta_ros.state", "1"
 PARTS = ("examined", "served", "base")

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.methods.proxy import CrossAttentiveProxy
-from dense_tta_ros.models.checkpoint import Checkpoint
-from dense_tta_ros.models.contract import CompletionModel, Estimate, Features
+from dense_tta_ros.models.completion.base import CompletionModel, Estimate, Features
+from dense_tta_ros.models.completion.checkpoint import Checkpoint
 from dense_tta_ros.models.files import restore
 
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from dense_tta_ros.models.contract import Estimate
+from dense_tta_ros.models.completion.base import Estimate
 
 LAPLACE_90 = math.log(10)  # 90% of a Laplace error lies within this many mean errors
 FARTHEST_DEVIATIONS = 2.5

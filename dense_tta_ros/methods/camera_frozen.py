@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from dense_tta_ros.frame import Frame, Prediction
-from dense_tta_ros.methods.graphs import Replayed
 from dense_tta_ros.methods.inputs import host_tensor, in_precision, unit_image
 from dense_tta_ros.methods.tasks import TASKS
-from dense_tta_ros.models.camera_model import CameraModel
+from dense_tta_ros.models.camera.base import CameraModel
+from dense_tta_ros.runtime.graphs import Replayed
 
 
 class CameraPredictor:

@@ -17,9 +17,7 @@ from dense_tta_ros.methods.adapters import DualAdapted
 from dense_tta_ros.methods.bounds import completion_bound_m, farthest_m, relative_bound
 from dense_tta_ros.methods.contract import Step, compared
 from dense_tta_ros.methods.descent import Descent
-from dense_tta_ros.methods.flat import Flat
 from dense_tta_ros.methods.gate import ChangeGate, Gate
-from dense_tta_ros.methods.graphs import Replayed
 from dense_tta_ros.methods.inputs import host_tensor, rows_in_use, unit_image
 from dense_tta_ros.methods.losses import smoothness_loss, sparse_depth_loss, supervised_loss
 from dense_tta_ros.methods.targets import (
@@ -30,9 +28,11 @@ from dense_tta_ros.methods.targets import (
     target_list,
 )
 from dense_tta_ros.methods.withhold import withheld_patches
-from dense_tta_ros.models.checkpoint import Checkpoint
-from dense_tta_ros.models.contract import Estimate
-from dense_tta_ros.models.resampling import resized
+from dense_tta_ros.models.completion.base import Estimate
+from dense_tta_ros.models.completion.checkpoint import Checkpoint
+from dense_tta_ros.models.layers import resized
+from dense_tta_ros.runtime.flat import Flat
+from dense_tta_ros.runtime.graphs import Replayed
 from dense_tta_ros.settings import Settings
 
 MAX_GRADIENT_NORM = 1.0

@@ -7,8 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from dense_tta_ros.frame import Frame, Prediction
-from dense_tta_ros.methods.flat import Flat
 from dense_tta_ros.methods.targets import Marks, read_marks
+from dense_tta_ros.runtime.flat import Flat
 
 
 class Comparison(NamedTuple):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.methods.hooks import hooked
-from dense_tta_ros.models.camera_model import TRIAL_SHAPE, CameraModel
+from dense_tta_ros.models.camera.base import TRIAL_SHAPE, CameraModel
+from dense_tta_ros.models.layers import hooked
 
 DRAWS = 10
 RATE = 0.5

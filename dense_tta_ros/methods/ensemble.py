@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dense_tta_ros.labels import CLASSES
 from dense_tta_ros.methods.tasks import Segmentation, Task
-from dense_tta_ros.models.resampling import resized
+from dense_tta_ros.models.layers import resized
 
 SCALES = (1.0, 0.5, 0.75, 1.25, 1.5, 1.75, 2.0)
 WINDOW_PX, WINDOW_STRIDE_PX = 1024, 768

@@ -6,13 +6,13 @@ from torch import Tensor
 
 from dense_tta_ros.frame import DepthPrediction, Frame
 from dense_tta_ros.methods.bounds import completion_bound_m, farthest_m, relative_bound
-from dense_tta_ros.methods.flat import Flat
-from dense_tta_ros.methods.graphs import Replayed
 from dense_tta_ros.methods.inputs import host_tensor, in_precision, rows_in_use, unit_image
 from dense_tta_ros.methods.support import among_measurements
-from dense_tta_ros.models.contract import CompletionModel
-from dense_tta_ros.models.resampling import resized
-from dense_tta_ros.sensors.see_through import remove_see_through
+from dense_tta_ros.models.completion.base import CompletionModel
+from dense_tta_ros.models.layers import resized
+from dense_tta_ros.runtime.flat import Flat
+from dense_tta_ros.runtime.graphs import Replayed
+from dense_tta_ros.sensors.filters import remove_see_through
 
 
 class ModelPredictor:

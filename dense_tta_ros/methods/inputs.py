@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dense_tta_ros.models.contract import CompletionModel
+from dense_tta_ros.models.completion.base import CompletionModel
 
 MIN_ROWS = 64
 ROW_STEP = 16  # so that few shapes occur

@@ -11,7 +11,6 @@ from torch import Tensor
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.methods.contract import Comparison, compared
 from dense_tta_ros.methods.descent import Descent
-from dense_tta_ros.methods.graphs import Replayed
 from dense_tta_ros.methods.inputs import in_precision
 from dense_tta_ros.methods.losses import SUPPORT_WEIGHT, log_depth_loss
 from dense_tta_ros.methods.prompted import Prompted
@@ -22,6 +21,7 @@ from dense_tta_ros.methods.targets import (
     target_list,
 )
 from dense_tta_ros.methods.tasks import MonocularDepth
+from dense_tta_ros.runtime.graphs import Replayed
 from dense_tta_ros.settings import Settings
 
 SCALE_DECAY = 0.5

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dense_tta_ros.models.contract import Estimate
-from dense_tta_ros.models.resampling import resized
+from dense_tta_ros.models.completion.base import Estimate
+from dense_tta_ros.models.layers import resized
 
 MAX_TARGET_M = 80.0  # farther returns are few, and their errors in metres would dominate
 FAR_EMPHASIS = 0.7  # 0 weighs relative error and 1 weighs metres

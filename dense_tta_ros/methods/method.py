@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from dense_tta_ros.models.preprocessing import Shape
+from dense_tta_ros.models.camera.preprocessing import Shape
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,12 @@ from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame, Prediction
 from dense_tta_ros.methods.contract import Step
 from dense_tta_ros.methods.descent import Descent
-from dense_tta_ros.methods.flat import Flat, restore_at_random, twin
 from dense_tta_ros.methods.frozen import ModelPredictor
 from dense_tta_ros.methods.inputs import host_tensor, rows_in_use, unit_image
 from dense_tta_ros.methods.method import Example, Method
 from dense_tta_ros.methods.targets import has_targets
 from dense_tta_ros.methods.tasks import TASKS
+from dense_tta_ros.runtime.flat import Flat, restore_at_random, twin
 from dense_tta_ros.settings import Settings
 
 Blame = Callable[[], AbstractContextManager[None]]

@@ -7,7 +7,7 @@ import torch
 from scipy.interpolate import make_interp_spline
 from torch import Tensor, nn
 
-from dense_tta_ros.models.preprocessing import Shape
+from dense_tta_ros.models.camera.preprocessing import Shape
 
 MAX_PIXELS = 1920 * 1080  # larger inputs get no more rows
 

@@ -3,10 +3,10 @@
 from torch import Tensor, nn
 
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.methods.flat import Flat, twin
 from dense_tta_ros.methods.prompt import SparsePrompt
-from dense_tta_ros.models.camera_model import CameraModel
+from dense_tta_ros.models.camera.base import CameraModel
 from dense_tta_ros.models.files import Weights
+from dense_tta_ros.runtime.flat import Flat, twin
 from dense_tta_ros.settings.methods import SvdpSettings
 
 

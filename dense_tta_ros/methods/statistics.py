@@ -5,8 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from dense_tta_ros.methods.flat import Flat
-from dense_tta_ros.models.static import constant
+from dense_tta_ros.runtime.flat import Flat
+from dense_tta_ros.runtime.graphs import constant
 
 DECAY = 0.8  # of the stream's statistics, a frame
 # Scenes of one domain move a layer's statistics by up to this much. The stream gets no share

@@ -11,23 +11,23 @@ from torch import Tensor
 
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.methods import dropout
+from dense_tta_ros.methods.augmentation import masked_view
 from dense_tta_ros.methods.contract import Drift, Step
 from dense_tta_ros.methods.descent import Descent
-from dense_tta_ros.methods.flat import restore_at_random
 from dense_tta_ros.methods.gate import Gate
-from dense_tta_ros.methods.graphs import Replayed
 from dense_tta_ros.methods.inputs import in_precision
 from dense_tta_ros.methods.lidar_tutor import LidarTutor
-from dense_tta_ros.methods.masking import masked_view
 from dense_tta_ros.methods.prompt import SparsePrompt
 from dense_tta_ros.methods.prompted import Prompted
 from dense_tta_ros.methods.statistics import running_statistics
 from dense_tta_ros.methods.svdp_teacher import Lesson, SvdpTeacher
 from dense_tta_ros.methods.targets import has_targets
 from dense_tta_ros.methods.tasks import TASKS
-from dense_tta_ros.models.camera_model import CameraModel
-from dense_tta_ros.models.preprocessing import Shape
-from dense_tta_ros.models.resampling import resized
+from dense_tta_ros.models.camera.base import CameraModel
+from dense_tta_ros.models.camera.preprocessing import Shape
+from dense_tta_ros.models.layers import resized
+from dense_tta_ros.runtime.flat import restore_at_random
+from dense_tta_ros.runtime.graphs import Replayed
 from dense_tta_ros.settings import Settings
 
 GATE_CLOSES_AT = 0.9  # of the shift that opens it

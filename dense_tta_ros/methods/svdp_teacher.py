@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from dense_tta_ros.frame import Frame, Prediction
 from dense_tta_ros.methods import dropout
 from dense_tta_ros.methods.ensemble import ensemble
-from dense_tta_ros.methods.graphs import Replayed
 from dense_tta_ros.methods.haze import HazeStatistics
 from dense_tta_ros.methods.inputs import host_tensor, in_precision, unit_image
 from dense_tta_ros.methods.prompt import place
 from dense_tta_ros.methods.prompted import Prompted
 from dense_tta_ros.methods.statistics import BlendedStatistics
 from dense_tta_ros.methods.tasks import TASKS
-from dense_tta_ros.models.resampling import resized
+from dense_tta_ros.models.layers import resized
+from dense_tta_ros.runtime.graphs import Replayed
 from dense_tta_ros.settings.methods import SvdpSettings
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dense_tta_ros.methods.losses import MAX_TARGET_M
-from dense_tta_ros.models.static import padded
+from dense_tta_ros.runtime.graphs import padded
 from dense_tta_ros.sensors.projection import measured_pixels
 
 MIN_POINTS = 30

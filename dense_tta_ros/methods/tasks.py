@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dense_tta_ros.frame import DepthPrediction, LabelPrediction
+from dense_tta_ros.methods.augmentation import Masking
 from dense_tta_ros.methods.bounds import relative_bound
 from dense_tta_ros.methods.losses import RAREST_SHARE, SUPPORT_WEIGHT
-from dense_tta_ros.methods.masking import Masking
-from dense_tta_ros.models.camera_model import MAX_DEPTH_M, CameraModel
-from dense_tta_ros.models.preprocessing import Shape
+from dense_tta_ros.models.camera.base import MAX_DEPTH_M, CameraModel
+from dense_tta_ros.models.camera.preprocessing import Shape
 
 LARGE_CLASS_SHARE = 0.03  # of the pixels: a smaller class may vanish from a frame by chance
 MAX_LOGIT_PIXELS = 4_200_000  # at 76 bytes each. Larger images have their labels enlarged

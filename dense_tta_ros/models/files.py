@@ -8,7 +8,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from dense_tta_ros.drafts import replace_whole
+from dense_tta_ros.atomic import replace_whole
 from dense_tta_ros.errors import InputError
 
 FORMAT, VERSION = "dense_tta_ros.model", "1"

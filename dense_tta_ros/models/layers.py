@@ -1,5 +1,8 @@
 """Layers that spare a small network passes over memory, which cost it more than arithmetic."""
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -51,3 +54,33 @@ class FoldedBlock(ConvBlock):
             norm.bias - norm.running_mean * scale,
         )
         return F.conv2d(maps, weight, bias, conv.stride, conv.padding).relu_()
+
+
+def resized(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Resample (B, C, h, w) maps to the last two of `size`."""
+    (batch, channels, rows, columns), (height, width) = maps.shape, size[-2:]
+    if (rows, columns) == (height, width):
+        return maps
+    if channels == 1 or height <= rows:
+        return F.interpolate(maps, (height, width), mode="bilinear")
+    # Across and then down, with a whole row as the channels: 19 of them vectorise badly.
+    wide = F.interpolate(maps, (rows, width), mode="bilinear")
+    wide = wide.movedim(1, -1).reshape(batch, rows, 1, -1).movedim(-1, 1)
+    tall = F.interpolate(wide, (height, 1), mode="bilinear")
+    return tall.movedim(1, -1).reshape(batch, height, width, channels).movedim(-1, 1)
+
+
+@contextmanager
+def hooked(layers: Iterable[nn.Module], hook: Callable) -> Iterator[None]:
+    """Call `hook` with each layer, its inputs and its output."""
+    with ExitStack() as handles:
+        for layer in layers:
+            handles.enter_context(layer.register_forward_hook(hook))
+        yield
+
+
+@contextmanager
+def outputs_of(layers: Iterable[nn.Module]) -> Iterator[list[Tensor]]:
+    outputs: list[Tensor] = []
+    with hooked(layers, lambda _, __, output: outputs.append(output)):
+        yield outputs

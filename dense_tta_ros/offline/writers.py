@@ -7,12 +7,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from dense_tta_ros.drafts import drafted
+from dense_tta_ros.atomic import atomic_path
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.offline.answering import Answered
-from dense_tta_ros.sensors.answers import builders
+from dense_tta_ros.outputs.messages import builders
+from dense_tta_ros.outputs.pictures import Columns, panels, sheet
 from dense_tta_ros.sensors.messages import Message
-from dense_tta_ros.sensors.pictures import Columns, panels, sheet
 from dense_tta_ros.sensors.topics import output_prefix
 
 CODECS = {".mp4": "mp4v", ".avi": "MJPG"}
@@ -39,9 +39,9 @@ def write_video(stream: Iterable[Answered], tasks: list[str], path: Path) -> Non
     gaps_ns = [gap for gap in np.diff([stamp_ns for stamp_ns, _ in first]) if gap > 0]
     rate_hz = round(np.clip(1e9 / np.median(gaps_ns), *HZ_RANGE), 2) if gaps_ns else USUAL_HZ
     size = [side + side % 2 for side in first[0][1].shape[1::-1]]
-    with drafted(path) as draft:
+    with atomic_path(path) as temporary:
         codec = cv2.VideoWriter.fourcc(*CODECS[path.suffix.lower()])
-        video, count = cv2.VideoWriter(str(draft), codec, rate_hz, size), 0
+        video, count = cv2.VideoWriter(str(temporary), codec, rate_hz, size), 0
         try:
             for _, picture in itertools.chain(first, pictures):
                 video.write(cv2.resize(picture, size)[..., ::-1].copy())
@@ -49,7 +49,7 @@ def write_video(stream: Iterable[Answered], tasks: list[str], path: Path) -> Non
         finally:
             video.release()
         # OpenCV reports neither a missing codec nor a full disk.
-        if cv2.VideoCapture(str(draft)).get(cv2.CAP_PROP_FRAME_COUNT) != count:
+        if cv2.VideoCapture(str(temporary)).get(cv2.CAP_PROP_FRAME_COUNT) != count:
             raise InputError(
                 f"{path} could not be written: is the disk full, or the codec missing?"
             )

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -10,14 +11,14 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from dense_tta_ros.allocator import keep_freed_memory, return_freed_memory
 from dense_tta_ros.errors import InputError
+from dense_tta_ros.runtime.allocator import keep_freed_memory, return_freed_memory
 
 NODES = {
-    "adapt_node": "AdaptNode",
-    "replay_node": "ReplayNode",
-    "score_node": "ScoreNode",
-    "probe_node": "ProbeNode",
+    "adapt_node": "node.adapt_node:AdaptNode",
+    "replay_node": "replay.replay_node:ReplayNode",
+    "score_node": "replay.score_node:ScoreNode",
+    "probe_node": "replay.probe_node:ProbeNode",
 }
 PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 TRIM_PERIOD_S = 20.0
@@ -85,9 +86,7 @@ def _spin(executable: str) -> None:
     except Exception as error:  # rclpy's own types for bad arguments are private
         raise InputError(" ".join(str(error).split())) from None
     try:
-        node = getattr(
-            importlib.import_module(f"dense_tta_ros.ros.{executable}"), NODES[executable]
-        )()
+        node = pkgutil.resolve_name(f"dense_tta_ros.ros.{NODES[executable]}")()
         try:
             executor = SingleThreadedExecutor()
             executor.add_node(node)

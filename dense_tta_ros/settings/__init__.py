@@ -9,9 +9,9 @@ from pydantic import Field, field_validator
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.settings.group import Group, describe, validated
 from dense_tta_ros.settings.methods import (
+    BASELINE_RATES,
     METHODS,
     PRESETS,
-    RIVAL_RATES,
     CaprSettings,
     GuardSettings,
     SvdpSettings,
@@ -182,7 +182,7 @@ def load_settings(overrides: Mapping[str, Any]) -> Settings:
     if reason := why_not(task, settings.method):
         raise InputError(reason)
     if is_plain(task, settings.method):
-        rate = RIVAL_RATES[task].get(settings.method, settings.rival_lr)
+        rate = BASELINE_RATES[task].get(settings.method, settings.rival_lr)
         settings = validated(Settings, {"guard.enabled": False, "rival_lr": rate, **overrides})
         if settings.guard.enabled:
             raise InputError(f"the guard cannot examine {settings.method}: unset guard.enabled")

@@ -134,7 +134,7 @@ class SvdpSettings(Group):
         description="Learning rate of depth on frames with range data. 0: it teaches nothing.",
     )
     dehaze: bool = Field(
-        default=True, description="Stretch image rows that the stream's statistics show to be hazy."
+        default=True, description="Segment image rows that the stream's statistics show to be hazy."
     )
     prompt_lr: float = Field(default=1e-2, ge=0, le=1, description="Learning rate of the prompt.")
     stream_statistics: float = Field(
@@ -170,16 +170,16 @@ class GuardSettings(Group):
 
 
 # The rivals that each task has, with the learning rate that each did best at (docs/benchmarks.md).
-RIVAL_RATES = {
+BASELINE_RATES = {
     "completion": {"norm": 0.0, "proxytta": 1e-2, "proxytta-fast": 1e-3},
     "depth": {"norm": 0.0, "cotta": 2e-4, "vdp": 2e-4, "dept": 2e-3},
     "segmentation": {"norm": 0.0, "tent": 2e-4, "cotta": 2e-5, "vdp": 2e-4, "dept": 2e-3},
 }
 # The methods of each task, the default first.
 METHODS = {
-    "completion": ("capr", "capr-paper", "frozen", "interpolate", *RIVAL_RATES["completion"]),
-    "depth": ("svdp", "svdp-paper", "frozen", *RIVAL_RATES["depth"]),
-    "segmentation": ("svdp", "svdp-paper", "frozen", *RIVAL_RATES["segmentation"]),
+    "completion": ("capr", "capr-paper", "frozen", "interpolate", *BASELINE_RATES["completion"]),
+    "depth": ("svdp", "svdp-paper", "frozen", *BASELINE_RATES["depth"]),
+    "segmentation": ("svdp", "svdp-paper", "frozen", *BASELINE_RATES["segmentation"]),
 }
 NEEDS = {
     "capr": "takes its proxy from the model's sparse depth input",
@@ -207,7 +207,7 @@ def why_not(task: str, method: str) -> str:
 
 def is_plain(task: str, method: str) -> bool:
     """Whether it is a rival or a user's own, which take the form of `methods.method.Method`."""
-    return method in RIVAL_RATES[task] or UserCode.named(method) is not None
+    return method in BASELINE_RATES[task] or UserCode.named(method) is not None
 
 
 # By task, and over those by method.

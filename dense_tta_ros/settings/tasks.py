@@ -2,7 +2,7 @@
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.settings.methods import METHODS, why_not
-from dense_tta_ros.words import words
+from dense_tta_ros.user_input import words
 
 
 def task_settings(tasks: str, methods: str, models: str) -> dict[str, dict[str, str]]:

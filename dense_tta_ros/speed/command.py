@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from dense_tta_ros.data.bag_writing import write_bag
+from dense_tta_ros.data.bags.writing import write_bag
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.speed.case import FRAMES, Case, Figures
 from dense_tta_ros.speed.stages import EXTRINSICS, seeded_stream

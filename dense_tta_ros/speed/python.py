@@ -16,8 +16,8 @@ from dense_tta_ros.engine.hardware import choose_device, free_memory, hardware_n
 from dense_tta_ros.engine.meter import COSTS, Meter
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.methods.inputs import host_tensor, unit_image
-from dense_tta_ros.models import seeded
-from dense_tta_ros.models.loading import load_camera_model
+from dense_tta_ros.models.camera import seeded
+from dense_tta_ros.models.camera.loading import load_camera_model
 from dense_tta_ros.settings import Settings, load_settings
 from dense_tta_ros.speed.case import Case, Figures, ms_since, percentiles, seeded_frames
 

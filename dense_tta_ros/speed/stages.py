@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from dense_tta_ros.frame import DepthPrediction, Frame, LabelPrediction, Prediction
-from dense_tta_ros.sensors.answers import builders
+from dense_tta_ros.outputs.messages import builders
 from dense_tta_ros.sensors.assembler import Assembler
 from dense_tta_ros.sensors.clouds import decode_cloud
+from dense_tta_ros.sensors.filters import remove_see_through
 from dense_tta_ros.sensors.images import decode_colour
 from dense_tta_ros.sensors.messages import (
     Message,
@@ -22,7 +23,6 @@ from dense_tta_ros.sensors.messages import (
     serialize,
 )
 from dense_tta_ros.sensors.projection import unproject
-from dense_tta_ros.sensors.see_through import remove_see_through
 from dense_tta_ros.settings import SensorSettings
 from dense_tta_ros.speed.case import MODELS, PERIOD_NS, Case, Figures, percentiles, seeded_frames
 

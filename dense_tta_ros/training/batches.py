@@ -13,9 +13,9 @@ from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Sample
 from dense_tta_ros.methods.support import among_measurements
 from dense_tta_ros.methods.withhold import withheld_patches
-from dense_tta_ros.models.contract import CompletionModel
+from dense_tta_ros.models.completion.base import CompletionModel
+from dense_tta_ros.sensors.filters import remove_see_through
 from dense_tta_ros.sensors.projection import measured_pixels, unproject
-from dense_tta_ros.sensors.see_through import remove_see_through
 from dense_tta_ros.training.feeding import feed, rendered
 from dense_tta_ros.training.simulated import View, observe, render_room, render_street
 

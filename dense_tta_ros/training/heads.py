@@ -20,7 +20,7 @@ from dense_tta_ros.methods.losses import (
     log_depth_loss,
     support_loss,
 )
-from dense_tta_ros.models.dino import PREPROCESSING, DinoNetwork
+from dense_tta_ros.models.camera.dino import PREPROCESSING, DinoNetwork
 from dense_tta_ros.training.feeding import feed
 from dense_tta_ros.training.source import SAVE_EVERY_STEPS, optimise
 from dense_tta_ros.training.views import MIN_GRID, ViewSet

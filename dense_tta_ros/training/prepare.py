@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dense_tta_ros.methods.augmentation import augmented
+from dense_tta_ros.methods.baselines.proxytta import ProxyHeads
 from dense_tta_ros.methods.inputs import host_tensor, rows_in_use, unit_image
 from dense_tta_ros.methods.proxy import CrossAttentiveProxy
-from dense_tta_ros.methods.rivals.proxytta import ProxyHeads
-from dense_tta_ros.methods.spoiling import spoiled
-from dense_tta_ros.models.contract import CompletionModel
+from dense_tta_ros.models.completion.base import CompletionModel
 from dense_tta_ros.models.files import Weights
-from dense_tta_ros.sensors.see_through import remove_see_through
+from dense_tta_ros.sensors.filters import remove_see_through
 from dense_tta_ros.training.batches import TrainingSet
 from dense_tta_ros.training.source import optimise
 
@@ -27,7 +27,7 @@ def prepare_proxy(
     rng: np.random.Generator,
     device: torch.device,
 ) -> Weights:
-    """Teach the proxy to give clean image features when it is asked with spoiled ones."""
+    """Teach the proxy to give clean image features when it is asked with augmented ones."""
     model.to(device).eval().requires_grad_(False)
     proxy = CrossAttentiveProxy(model.image_channels, model.depth_channels).to(device)
     for parameter in proxy.lora_parameters():
@@ -37,7 +37,7 @@ def prepare_proxy(
 
     def loss() -> Tensor:
         image, _, _, points = next(batches)
-        clean, asking = (model.encode(model.survey(x, *points)) for x in (image, spoiled(image)))
+        clean, asking = (model.encode(model.survey(x, *points)) for x in (image, augmented(image)))
         return proxy.loss(clean.image, clean.depth, asking=asking.image)
 
     for _ in optimise(proxy.parameters(), steps, loss):

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from tqdm import trange
 
 from dense_tta_ros.methods.losses import supervised_loss, support_loss
-from dense_tta_ros.models.contract import CompletionModel, Estimate
-from dense_tta_ros.models.resampling import resized
+from dense_tta_ros.models.completion.base import CompletionModel, Estimate
+from dense_tta_ros.models.layers import resized
 from dense_tta_ros.training.batches import Batch, TrainingSet
 
 PEAK_LR = 4e-3

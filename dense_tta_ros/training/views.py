@@ -12,10 +12,10 @@ from scipy.ndimage import median_filter
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame, Sample
 from dense_tta_ros.labels import CLASSES, SCHEMES, SKY, VOID, LabelScheme
-from dense_tta_ros.models.dino import DEPTH_PIXELS, FOCAL_PX, PATCH_PX, PREPROCESSING
-from dense_tta_ros.models.dpt_head import UPSAMPLING
+from dense_tta_ros.models.camera.dino import DEPTH_PIXELS, FOCAL_PX, PATCH_PX, PREPROCESSING
+from dense_tta_ros.models.camera.dpt_head import UPSAMPLING
+from dense_tta_ros.sensors.filters import remove_see_through
 from dense_tta_ros.sensors.projection import project, scaling, unproject
-from dense_tta_ros.sensors.see_through import remove_see_through
 from dense_tta_ros.training.batches import recolour
 from dense_tta_ros.training.feeding import rendered
 from dense_tta_ros.training.simulated import render_street

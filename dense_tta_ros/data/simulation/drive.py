@@ -6,8 +6,8 @@ import numpy as np
 
 from dense_tta_ros.data.simulation.scenes import pose_at, street
 from dense_tta_ros.data.simulation.sensors import Camera, scan
+from dense_tta_ros.data.simulation.weather import WEATHERS, weather_image, weather_ranges
 from dense_tta_ros.data.source import FRAME_PERIOD_NS, START_NS, Source
-from dense_tta_ros.data.weather import WEATHERS, weather_image, weather_ranges
 from dense_tta_ros.sensors import messages as build
 from dense_tta_ros.sensors.messages import Message
 from dense_tta_ros.sensors.projection import pinhole

@@ -5,7 +5,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from dense_tta_ros.data.light import to_srgb
+from dense_tta_ros.data.simulation.light import to_srgb
 from dense_tta_ros.data.simulation.raycast import Hits, Solid, cast
 from dense_tta_ros.data.simulation.scenes import Scene, pose_at
 from dense_tta_ros.data.simulation.textures import SIDE

@@ -1,0 +1,1 @@
+"""Recordings in a row, each in conditions of its own."""

@@ -1,0 +1,1 @@
+"""Networks that see the camera alone: segmentation and monocular depth."""

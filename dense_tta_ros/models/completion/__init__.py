@@ -1,0 +1,1 @@
+"""Networks that fill in sparse depth."""

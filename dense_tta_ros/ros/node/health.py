@@ -1,0 +1,126 @@
+"""A pipeline's state, for /diagnostics (REP 107) and the log."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dense_tta_ros.engine.calibration import bound_factor
+from dense_tta_ros.engine.live import DROPPED, SKIPPED
+from dense_tta_ros.ros.node.pipeline import ANSWER, BLIND, CAPTURE, PAIR, UNTAUGHT, Pipeline
+
+OK, WARN, ERROR = range(3)
+REPEAT_S = 30.0  # of a lasting problem in the log
+LINGER_S = 10.0  # of a passing one in the diagnostics
+NO_OUTPUT, SLOW, ROLLED_BACK = "no output", "no output yet", "the guard rolled back"
+RECOVERIES = {NO_OUTPUT: "answering again", UNTAUGHT: "learning from LiDAR again"}
+
+
+class Status(NamedTuple):
+    name: str
+    level: int
+    message: str
+    values: dict[str, object]
+
+
+class Health:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._events, self._engine = pipeline, pipeline.events, pipeline.engine
+        self._rollbacks = self._engine.guard.rollbacks if self._engine.guard else 0
+        self._outage = ""
+
+    def check(self) -> list[Status]:
+        """Log what has gone wrong or right, and return the statuses. Call it once a second."""
+        outage, problem = self._find_outage()
+        if self._outage in RECOVERIES and outage != self._outage:
+            self._events.rearm(f"{self._outage}:")
+            if not outage:
+                self._events.tell(RECOVERIES[self._outage])
+        if outage:
+            self._events.warn(f"{outage}: {problem}", REPEAT_S)
+        self._outage = outage
+        level = {"": OK, NO_OUTPUT: ERROR}.get(outage, WARN)
+        return [
+            Status("inputs", level, problem or "arriving", self._input_values()),
+            self._answers(),
+            self._learning(),
+        ]
+
+    def _find_outage(self) -> tuple[str, str]:
+        """Return what is out, and why."""
+        events, inputs, settings = self._events, self._pipeline.inputs, self._engine.settings
+        answering = events.recent(ANSWER)
+        ranged = events.totals[settings.range_input] and not events.recent(PAIR)
+        if not events.settled or (answering and not (settings.task == "depth" and ranged)):
+            return "", ""
+        heard = {topic for topic in inputs.names if events.recent(topic)}
+        assembler = self._pipeline.assembler
+        missing = assembler.missing(heard, settings.range_input)
+        if answering and settings.range_input not in heard:
+            missing = [settings.range_input]
+        if missing:
+            found = "; ".join(map(inputs.diagnose, missing))
+            why = f"nothing is arriving on {', '.join(missing)}: {found}"
+        elif not answering and len(events.recent(CAPTURE)) > 2 * len(events.recent(DROPPED)):
+            return SLOW, "the model is still at work on a frame"
+        elif faults := events.recent(UNTAUGHT if answering else DROPPED):
+            why = faults[-1]
+        else:
+            why = assembler.explain_skew(settings.range_input)
+        rates = ", ".join(f"{name} {events.rate_hz(x):.1f} Hz" for x, name in inputs.names.items())
+        return UNTAUGHT if answering else NO_OUTPUT, f"{why} [{rates}]"
+
+    def _input_values(self) -> dict[str, object]:
+        values: dict[str, object] = {
+            f"{topic}_hz": self._events.rate_hz(topic) for topic in self._pipeline.inputs.names
+        }
+        skews_s = self._events.recent(PAIR)
+        offset_s = np.median(skews_s) if skews_s else self._pipeline.assembler.offset_s
+        return values | {"paired_hz": self._events.rate_hz(PAIR), "pairing_offset_s": offset_s}
+
+    def _answers(self) -> Status:
+        events, latencies_ms = self._events, 1000 * np.array(self._events.recent(ANSWER))
+        fault = events.last_fault(BLIND) or events.last_fault(DROPPED, LINGER_S)
+        level, message = (WARN, fault) if fault else (OK, "answering")
+        if self._outage == NO_OUTPUT:
+            level, message = ERROR, NO_OUTPUT
+        values: dict[str, object] = {
+            "answered_hz": events.rate_hz(ANSWER),
+            "latency_median_ms": np.median(latencies_ms) if len(latencies_ms) else None,
+            "latency_max_ms": latencies_ms.max() if len(latencies_ms) else None,
+            "answered": events.totals[ANSWER],
+            "dropped_for_newer": self._pipeline.live.overtaken,
+            "dropped_as_bad": events.totals[DROPPED],
+        }
+        return Status("answers", level, message, values)
+
+    def _learning(self) -> Status:
+        engine, events, guard = self._engine, self._events, self._engine.guard
+        if guard is None:
+            return Status("learning", OK, f"off: the method is {engine.settings.method}", {})
+        if guard.rollbacks > self._rollbacks:
+            self._rollbacks = guard.rollbacks
+            events.note(ROLLED_BACK, guard.last_rollback)
+            events.warn(f"{ROLLED_BACK}: {guard.last_rollback}", REPEAT_S)
+        frozen = engine.frozen or not engine.settings.learn_share
+        state = "frozen" if frozen else guard.activity
+        fault = events.last_fault(SKIPPED, LINGER_S) or events.last_fault(ROLLED_BACK, LINGER_S)
+        memory = engine.memory
+        domain = memory[0] if memory else None
+        record = domain.record if domain and domain.ranged else None
+        values: dict[str, object] = {
+            "state": state,
+            "steps": self._pipeline.live.learned,
+            "failed_steps": events.totals[SKIPPED],
+            "guard": "on" if engine.settings.guard.enabled else "off",
+            "rollbacks": guard.rollbacks,
+            "last_rollback": guard.last_rollback or None,
+            "domains": len(memory),
+            "adapted_share": domain and float(domain.trust),
+            "pace": domain and float(domain.pace),
+            "abs_rel": record and record.abs_rel,
+            "abs_rel_frozen": record.source_abs_rel
+            if record and engine.settings.guard.enabled
+            else None,
+            "bound_factor": bound_factor(domain),
+        }
+        return Status("learning", WARN if fault else OK, fault or state, values)

@@ -1,0 +1,39 @@
+"""An adapt_node in a lockstep replay: each frame is answered, and then learnt from."""
+
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from rclpy.node import Node
+
+from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.ros.base import message_type
+from dense_tta_ros.ros.node.outputs import Outputs
+from dense_tta_ros.sensors.assembler import joined
+
+QUEUE_DEPTH = 2
+
+
+class Lockstep:
+    """The replay sends one message on each topic, and waits. A bad frame ends the node."""
+
+    def __init__(self, node: Node, engine: Engine, outputs: Outputs, lifetime: ExitStack) -> None:
+        self._engine, self._outputs = engine, outputs
+        self._topics = ["camera_info", "image"]
+        if engine.settings.range_input != "none":
+            self._topics.append("sparse_depth")
+        self._messages: dict[str, Any] = {}
+        for topic in self._topics:
+            made = node.create_subscription(
+                message_type(topic), topic, partial(self._receive, topic), QUEUE_DEPTH
+            )
+            lifetime.callback(node.destroy_subscription, made)
+
+    def _receive(self, topic: str, message: Any) -> None:
+        self._messages[topic] = message
+        if len(self._messages) < len(self._topics):
+            return
+        capture, self._messages = joined(self._messages, self._engine.settings.sensors), {}
+        frame = capture.decode()
+        self._outputs.publish(capture, frame, self._engine.step(frame))
+        self._outputs.record(frame)

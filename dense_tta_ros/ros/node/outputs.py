@@ -1,0 +1,68 @@
+"""The publishers of a task. An output with no subscriber is not computed."""
+
+import time
+from contextlib import ExitStack
+from typing import Any
+
+from rclpy.node import Node
+from std_msgs.msg import String
+
+from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.engine.meter import Meter, describe_run
+from dense_tta_ros.frame import Frame, Prediction
+from dense_tta_ros.outputs.messages import builders
+from dense_tta_ros.ros.base import message_type, overridable_qos
+from dense_tta_ros.ros.replay.protocol import RECORD, NodeRecord, scored_outputs
+from dense_tta_ros.sensors.assembler import Capture
+from dense_tta_ros.sensors.messages import serialize
+from dense_tta_ros.sensors.topics import output_prefix, outputs_of
+
+QUEUE_DEPTH = 2
+
+
+class Outputs:
+    """`lifetime` destroys the publishers."""
+
+    def __init__(self, node: Node, engine: Engine, lifetime: ExitStack) -> None:
+        self._engine, self._meter, task = engine, Meter(engine), engine.settings.task
+
+        def publisher(name: str, kind: Any) -> Any:
+            with overridable_qos() as options:
+                made = node.create_publisher(
+                    kind, output_prefix(task) + name, QUEUE_DEPTH, qos_overriding_options=options
+                )
+            lifetime.callback(node.destroy_publisher, made)
+            return made
+
+        self._publishers = {
+            x: publisher(x, message_type(y.like)) for x, y in outputs_of(task).items()
+        }
+        self._records = publisher(RECORD, String)
+        self._scored = [self._records, *(self._publishers[x] for x in scored_outputs(task))]
+        self._answered_s = self._publish_s = 0.0
+
+    def publish(self, capture: Capture, frame: Frame, answer: Prediction) -> None:
+        build = builders(capture, frame, answer, self._engine.settings.cloud_max_error_m)
+        self._publish_s = 0.0
+        for name, publisher in self._publishers.items():
+            if publisher.get_subscription_count():
+                data, start = serialize(build[name]()), time.perf_counter()
+                publisher.publish(data)
+                self._publish_s += time.perf_counter() - start
+        self._answered_s = time.time()
+
+    def record(self, frame: Frame) -> None:
+        """Say what the last answer cost, and the learning since the one before."""
+        figures = self._meter.read() | {"publish_ms": 1000 * self._publish_s}
+        if self._records.get_subscription_count():
+            self._say(
+                NodeRecord(stamp_ns=frame.stamp_ns, answered_s=self._answered_s, figures=figures)
+            )
+
+    def introduce(self) -> None:
+        """Before the first answer, tell a scorer that hears all that it needs what runs here."""
+        if not self._answered_s and all(each.get_subscription_count() for each in self._scored):
+            self._say(NodeRecord(run=describe_run(self._engine)))
+
+    def _say(self, record: NodeRecord) -> None:
+        self._records.publish(String(data=record.model_dump_json()))

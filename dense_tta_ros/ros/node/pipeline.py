@@ -1,0 +1,92 @@
+"""An active adapt_node: callbacks pair messages, and the engine's threads do the rest."""
+
+import time
+from collections.abc import Collection
+from contextlib import ExitStack
+from typing import Any
+
+from rclpy.node import Node
+
+from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.engine.live import DROPPED, LiveEngine
+from dense_tta_ros.frame import Frame, Prediction
+from dense_tta_ros.ros.node.events import Events
+from dense_tta_ros.ros.node.inputs import Inputs
+from dense_tta_ros.ros.node.outputs import Outputs
+from dense_tta_ros.sensors.assembler import Assembler, Capture, UnplacedCloudError
+from dense_tta_ros.sensors.late_ranges import LateRanges
+
+ANSWER, CAPTURE, PAIR = "answer", "capture", "pair"  # kinds of event, beside the topics
+UNTAUGHT, BLIND = "not learning from LiDAR", "the depth is all but empty"
+
+
+class Pipeline:
+    """`lifetime` stops it."""
+
+    def __init__(
+        self,
+        node: Node,
+        engine: Engine,
+        outputs: Outputs,
+        topics: Collection[str],
+        overridden: Collection[str],
+        lifetime: ExitStack,
+    ) -> None:
+        self.engine, self._outputs, self.events = engine, outputs, Events(node.get_logger())
+        settings = engine.settings
+        self.assembler = Assembler(
+            settings.sensors, node.resolve_topic_name("image"), settings.task
+        )
+        self._late, self._shape = LateRanges(), (0, 0)
+        self.live = LiveEngine(engine, self._answer, self.events.fault, self._to_learn)
+        lifetime.callback(self._stop)
+        self.inputs = Inputs(node, topics, self._receive, overridden, lifetime)
+
+    def _stop(self) -> None:
+        self.live.close()
+        if answered := self.events.totals[ANSWER]:
+            self.events.tell(f"answered {answered} frames and learnt from {self.live.learned}")
+
+    def _receive(self, topic: str, message: Any) -> None:
+        self.events.note(topic)
+        try:
+            self.assembler.add(topic, message)
+        except Exception as error:
+            self._refuse(error)
+        for capture in self.assembler.drain(self._refuse):
+            self._hand_over(capture)
+
+    def _refuse(self, error: Exception) -> None:
+        self.events.fault(UNTAUGHT if isinstance(error, UnplacedCloudError) else DROPPED, error)
+
+    def _hand_over(self, capture: Capture) -> None:
+        if capture.ranges is not None:
+            self.events.note(PAIR, capture.skew_s)
+        if capture.ranges is None or self.engine.settings.task == "completion":
+            self.events.note(CAPTURE)
+            self.live.submit(capture)
+        else:
+            self._late.put(capture)
+
+    def _answer(self, capture: Capture, frame: Frame, prediction: Prediction) -> None:
+        self._outputs.publish(capture, frame, prediction)
+        self._outputs.record(frame)
+        self.events.note(ANSWER, time.monotonic() - capture.made_s)
+        if problem := capture.view_problem(frame):
+            self.events.fault(BLIND, problem)
+        height, width = self._shape
+        self._shape = frame.shape
+        if height and (height, width) != frame.shape:
+            self.events.tell(
+                f"the image size changed from {width}x{height} to {frame.shape[1]}x{frame.shape[0]}"
+            )
+
+    def _to_learn(self, frame: Frame) -> Frame | None:
+        """While a LiDAR teaches depth, only the frames that it pairs with are learnt from."""
+        if not (capture := self._late.take(frame.stamp_ns)):
+            return None if self._late.flowing else frame
+        paired = capture.decode()
+        if problem := capture.view_problem(paired):
+            self.events.fault(UNTAUGHT, problem)
+            return frame
+        return paired

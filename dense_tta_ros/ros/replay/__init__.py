@@ -1,0 +1,1 @@
+"""The nodes that play recordings and score the answers."""

@@ -1,0 +1,1 @@
+"""Devices, precision, compiled backbones, CUDA graphs and flat weights."""
