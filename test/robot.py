@@ -129,16 +129,17 @@ class Robot:
 
 @contextmanager
 def launched(namespace, log, tasks, parameters=None, **arguments):
-    """Give the robot, the process of the last task and the log."""
+    """Give the robot, which operates the last task's node, their process and its log."""
     common = {"sparse_depth": "sparse_depth", "namespace": namespace, "tasks": tasks}
     with LocalGraph() as graph, log.open("wb") as output:
-        for spec in adapt_plan(common | arguments):
-            spec = replace(spec, parameters=spec.parameters | (parameters or {}))
-            process = graph.start(spec, output)
+        (spec,) = adapt_plan(common | arguments)
+        process = graph.start(
+            replace(spec, parameters=spec.parameters | (parameters or {})), output
+        )
         outputs = (DEPTH_OUTPUTS if tasks != "segmentation" else {}) | (
             LABEL_OUTPUTS if "segmentation" in tasks else {}
         )
-        robot = Robot(namespace, outputs, spec.name)
+        robot = Robot(namespace, outputs, f"dense_tta_{tasks.split(',')[-1]}")
         try:
             yield robot, process, log
         finally:

@@ -8,6 +8,7 @@ from dense_tta_ros.sensors import messages as build
 from dense_tta_ros.sensors.assembler import Assembler, UnplacedCloudError
 from dense_tta_ros.sensors.late_ranges import LateRanges
 from dense_tta_ros.settings import SensorSettings
+from dense_tta_ros.tasks import DEPTH
 
 K = np.array([[100.0, 0, 20], [0, 100, 15], [0, 0, 1]])
 HEAD = build.header(10**9, "camera")
@@ -46,7 +47,7 @@ def test_a_steady_offset_is_measured_and_can_be_set():
 def test_silent_topics_are_named():
     assembler = assemble("points", cloud_at(0))
     assert assembler.missing({"image", "points"}, "sparse_depth") == ["sparse_depth"]
-    assert Assembler(SensorSettings(), task="depth").missing({"image"}, "points") == ["camera_info"]
+    assert Assembler(SensorSettings(), task=DEPTH).missing({"image"}, "points") == ["camera_info"]
     assert "stamps of 0" in assembler.explain_skew("points")
 
 
@@ -59,7 +60,7 @@ def test_sparse_depth_of_another_size_is_refused():
 
 
 def test_depth_answers_every_image_at_once_and_pairs_those_that_it_can_later():
-    assembler = Assembler(SensorSettings(extrinsics="0 0 0 0 0 0 1"), task="depth")
+    assembler = Assembler(SensorSettings(extrinsics="0 0 0 0 0 0 1"), task=DEPTH)
     assembler.add("camera_info", INFO)
     late = LateRanges()
     for index in range(30):
@@ -74,7 +75,7 @@ def test_depth_answers_every_image_at_once_and_pairs_those_that_it_can_later():
 
 
 def test_a_lidar_that_cannot_teach_depth_costs_no_image_and_is_named():
-    assembler = Assembler(SensorSettings(), task="depth")
+    assembler = Assembler(SensorSettings(), task=DEPTH)
     for topic, message in (("camera_info", INFO), ("image", IMAGE)):
         assembler.add(topic, message)
     assert assembler.take()
@@ -85,3 +86,15 @@ def test_a_lidar_that_cannot_teach_depth_costs_no_image_and_is_named():
     assembler.add("image", replace(IMAGE, header=build.header(2 * 10**9, "camera")))
     assert assembler.take()
     assert "-36.000 s" in assembler.explain_skew("points")
+
+
+def test_the_pair_of_an_image_that_a_slow_model_is_answering_is_kept():
+    assembler, late = Assembler(SensorSettings(extrinsics="0 0 0 0 0 0 1")), LateRanges()
+    assembler.add("camera_info", INFO)
+    late.hold(10**8)
+    for time_ns in range(10**8, 10**10, 10**8):
+        assembler.add("image", replace(IMAGE, header=build.header(time_ns, "camera")))
+        assembler.add("points", cloud_at(time_ns))
+        late.put(assembler.take())
+    assert late.take(10**8)
+    assert not late.take(2 * 10**8)

@@ -13,7 +13,9 @@ from dense_tta_ros.cli.main import main
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame, Sample
-from dense_tta_ros.methods.frozen import ModelPredictor
+from dense_tta_ros.inference.completion import CompletionPredictor
+from dense_tta_ros.methods.learner import Replica
+from dense_tta_ros.methods.method import Frozen
 from dense_tta_ros.models.completion import nlspn, regressor
 from dense_tta_ros.models.completion.checkpoint import FAMILIES, load_checkpoint
 from dense_tta_ros.models.completion.costdcnet import CostDcNet
@@ -48,8 +50,12 @@ def scene(shape=(32, 48), share=0.2, seed=0):
     return Frame(image, depth_m * chosen, pinhole(100, shape))
 
 
+def frozen(model):
+    return CompletionPredictor(Replica(Frozen(model), CPU, torch.float32, 0))
+
+
 def answer(model, frame):
-    return ModelPredictor(model.eval(), CPU, torch.float32).predict(frame)
+    return frozen(model.eval()).predict(frame)
 
 
 def costdcnet_names(key):
@@ -179,7 +185,8 @@ def test_any_image_gets_a_finite_answer_of_its_size(name, monkeypatch):
     monkeypatch.setattr(regressor, "MAX_PIXELS", 3000)
     torch.manual_seed(0)
     model = FAMILIES[name]().eval()
-    predictor = ModelPredictor(model, CPU, torch.float32)
+    predictor = frozen(model)
+    model = predictor.replica.method.model
     for shape, share in (((5, 9), 0), ((37, 51), 1), ((301, 203), 0.01)):
         with outputs_of([model.bottleneck]) as seen:
             result = predictor.predict(scene(shape, share))

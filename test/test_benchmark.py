@@ -10,7 +10,6 @@ import pytest
 
 from dense_tta_ros.benchmark.reference import with_reference
 from dense_tta_ros.benchmark.runner import benchmark
-from dense_tta_ros.benchmark.tables import HEADLINES
 from dense_tta_ros.cli.main import main
 from dense_tta_ros.data.bags.writing import write_bag
 from dense_tta_ros.data.frames import read_samples
@@ -20,6 +19,7 @@ from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.sensors.images import read_pixels
 from dense_tta_ros.sensors.messages import image_message
 from dense_tta_ros.settings import SensorSettings, load_settings
+from dense_tta_ros.tasks import TASKS
 
 KEYS = {"mae_mm", "rmse_mm", "abs_rel", "delta1", "coverage_90"}
 KEYS |= {"predict_ms", "learn_ms", "learn_fraction"}
@@ -96,7 +96,12 @@ def test_changing_the_references_changes_no_prediction(drive_bag, task, monkeypa
             yield message
 
     monkeypatch.setattr(Engine, "predict", watched)
-    eager = {"guard.enabled": False, "svdp.min_shift": 0, "input_size": "112x56"}
+    eager = {
+        "guard.enabled": False,
+        "svdp.min_shift": 0,
+        "svdp.keyframe_period": 1,
+        "input_size": "112x56",
+    }
     first, second = (
         benchmark(
             Sequence.of(replace(source, messages=each, label_scheme="trainids"), ["snow"]),
@@ -105,7 +110,7 @@ def test_changing_the_references_changes_no_prediction(drive_bag, task, monkeypa
         for each in (source.messages, flipped)
     )
     assert first["learn_fraction"] == 1
-    assert first[HEADLINES[task][0]] != second[HEADLINES[task][0]]
+    assert first[TASKS[task].metrics[0]] != second[TASKS[task].metrics[0]]
     for one, other in zip(answers[:3], answers[3:], strict=True):
         for name in vars(one).keys() - {"evidence"}:
             np.testing.assert_array_equal(getattr(one, name), getattr(other, name))

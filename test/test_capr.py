@@ -1,38 +1,37 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 
 from dense_tta_ros.benchmark.metrics import depth_errors
 from dense_tta_ros.engine.engine import Engine
-from dense_tta_ros.methods import lora, proxy
-from dense_tta_ros.methods.capr import Capr
-from dense_tta_ros.methods.gate import ChangeGate, Gate
-from dense_tta_ros.methods.inputs import unit_image
-from dense_tta_ros.methods.losses import smoothness_loss, sparse_depth_loss, supervised_loss
-from dense_tta_ros.methods.withhold import withheld_patches
+from dense_tta_ros.methods.capr import proxy
+from dense_tta_ros.methods.capr.gate import ChangeGate, Gate
 from dense_tta_ros.models.completion.base import Estimate
-from dense_tta_ros.models.completion.checkpoint import load_checkpoint
+from dense_tta_ros.models.layers import outputs_of
+from dense_tta_ros.models.losses import smoothness_loss, sparse_depth_loss, supervised_loss
+from dense_tta_ros.models.points import withheld_patches
 from dense_tta_ros.settings import load_settings
 
 
-def learner(method="capr", checkpoint=None, **overrides):
-    settings = load_settings(
-        {"method": method} | {f"capr.{key}": value for key, value in overrides.items()}
-    )
-    return Capr(checkpoint or load_checkpoint(""), settings, torch.device("cpu"))
+def learner(method="capr", **overrides):
+    own = {f"capr.{key}": value for key, value in overrides.items()}
+    common = {"method": method, "device": "cpu", "guard.enabled": False}
+    return Engine(load_settings(common | own))
 
 
-def step(capr, frame):
-    return capr.learn(frame, frame.sparse_depth_m, frame.sparse_depth_m)
+def step(engine, frame):
+    return engine.learn(frame, engine.predict(frame))
 
 
-def changed(capr, frame):
+def weights(engine):
+    return engine.guard.learner.flat.split(engine.guard.learner.average)
+
+
+def changed(engine, frame):
     """Return the parts whose weights a step changes."""
-    before = capr.flat.values.clone()
-    changes = capr.flat.split(step(capr, frame).weights - before)
-    return {name.partition(".")[0] for name, change in changes.items() if change.any()}
+    before = weights(engine)
+    step(engine, frame)
+    return {x.partition(".")[0] for x, y in weights(engine).items() if not y.equal(before[x])}
 
 
 def test_attention_with_lora_matches_torchs_own_with_merged_weights():
@@ -45,7 +44,7 @@ def test_attention_with_lora_matches_torchs_own_with_merged_weights():
     theirs = torch.nn.MultiheadAttention(proxy.WIDTH, proxy.HEADS, batch_first=True).requires_grad_(
         False
     )
-    merged = [each.base.weight + lora.ALPHA * (each.a @ each.b).T for each in ours.lora_layers()]
+    merged = [each.base.weight + proxy.ALPHA * (each.a @ each.b).T for each in ours.lora_layers()]
     theirs.in_proj_weight.copy_(torch.cat(merged))
     theirs.in_proj_bias.copy_(torch.cat([each.base.bias for each in ours.lora_layers()]))
     theirs.out_proj.weight.copy_(torch.eye(proxy.WIDTH))
@@ -84,10 +83,9 @@ def test_one_spike_does_not_open_the_gate():
 
 @pytest.mark.parametrize(("threshold", "expected"), [(0, [True] * 3), (9, [True, False, False])])
 def test_the_gate_decides_for_the_next_frame(drive, threshold, expected):
-    checkpoint = load_checkpoint("")
-    checkpoint.proxy["source_losses"] = torch.full((2,), float(threshold))
-    capr = learner("capr-paper", checkpoint)
-    assert [step(capr, sample.frame).taken for sample in drive[:3]] == expected
+    capr = learner("capr-paper")
+    capr.guard.learner.method.model.proxy.source_losses.fill_(threshold)
+    assert [step(capr, sample.frame) for sample in drive[:3]] == expected
 
 
 def test_losses_match_worked_examples():
@@ -127,20 +125,19 @@ def test_the_paper_preset_trains_both_adapters_and_not_the_model(drive):
 def test_the_identity_term_holds_the_adapters_back(drive):
     def drift(weight):
         capr = learner("capr-paper", identity_weight=weight, gate="none")
-        *_, last = (step(capr, drive[2].frame) for _ in range(12))
-        weights = capr.flat.split(last.weights)
-        return sum(each.square().sum() for name, each in weights.items() if "adapter" in name)
+        assert all(step(capr, drive[2].frame) for _ in range(12))
+        return sum(each.square().sum() for name, each in weights(capr).items() if "adapter" in name)
 
     assert drift(100) < 0.3 * drift(0)
 
 
 def test_the_proxy_loss_alone_falls_without_collapsing_the_features(drive):
     capr = learner("capr-paper", sparse_weight=0, smoothness_weight=0, gate="none")
-    frame, student = drive[4].frame, capr._student
-    image, _, _, *points = capr._example(frame, frame.sparse_depth_m, frame.sparse_depth_m)
+    frame, student = drive[4].frame, capr.guard.learner.method.model
+    example, _ = capr.parts.predictor.examples(frame, frame.sparse_depth_m, frame.sparse_depth_m)
 
     def measure():
-        features = student.encode(student.survey(unit_image(image), *points))
+        features = student.encode(example.features)
         return student.proxy.loss(features.image, features.depth), features.image.std((2, 3)).mean()
 
     loss, spread = measure()
@@ -154,10 +151,10 @@ def test_the_proxy_loss_alone_falls_without_collapsing_the_features(drive):
 
 def test_handed_over_weights_are_not_changed_by_later_steps(drive):
     capr = learner(gate="none")
-    weights = step(capr, drive[0].frame).weights
-    copy = weights.clone()
+    step(capr, drive[0].frame)
+    copy = (active := capr.memory[0].active).clone()
     step(capr, drive[1].frame)
-    assert torch.equal(weights, copy)
+    assert torch.equal(active, copy)
 
 
 def test_learning_in_snow_lowers_the_error_on_an_unseen_snowy_frame(drive):
@@ -176,10 +173,11 @@ def test_learning_in_snow_lowers_the_error_on_an_unseen_snowy_frame(drive):
 @pytest.mark.filterwarnings("ignore:overflow")
 def test_a_step_that_is_not_finite_is_not_taken(drive):
     capr, frame = learner(gate="none"), drive[0].frame
-    assert not step(
-        capr, replace(frame, sparse_depth_m=frame.sparse_depth_m * np.float32(1e-42))
-    ).taken
-    assert step(capr, frame).weights.isfinite().all()
+    tiny_m = frame.sparse_depth_m * np.float32(1e-42)
+    _, example = capr.parts.predictor.examples(frame, tiny_m, tiny_m)
+    assert not capr.guard.learner.learn(example)
+    assert step(capr, frame)
+    assert capr.guard.learner.is_finite
 
 
 def test_a_closed_gate_measures_every_fourth_frame_until_one_stands_out():
@@ -194,3 +192,12 @@ def test_a_closed_gate_measures_every_fourth_frame_until_one_stands_out():
             gate.observe(loss)
     assert measured == [1] * 2 + [3] * 5
     assert gate.is_open
+
+
+def test_the_proxy_stays_out_of_the_answer(drive):
+    engine = learner()
+    layers = engine.parts.predictor.replica.method.model.proxy.modules()
+    with outputs_of(layers) as called:
+        step(engine, drive[0].frame)
+        engine.predict(drive[1].frame)
+    assert not called

@@ -11,10 +11,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.engine.live import LiveEngine
-from dense_tta_ros.methods import graphs
-from dense_tta_ros.methods.descent import Descent
-from dense_tta_ros.methods.targets import target_list
+from dense_tta_ros.errors import InputError
+from dense_tta_ros.methods.optimiser import Optimiser
 from dense_tta_ros.models.completion.plane_net import PlaneNet
+from dense_tta_ros.models.points import target_list
+from dense_tta_ros.runtime import devices, graphs
 from dense_tta_ros.settings import load_settings
 from dense_tta_ros.speed.case import MODELS, seeded_frames
 
@@ -32,7 +33,12 @@ CASES = [
 
 def build(model, method, **overrides):
     common = dict(zip(("task", "model"), MODELS[model], strict=True), method=method)
-    common |= {"precision": "fp32", "svdp.min_shift": 0, "input_size": "224x112"}
+    common |= {
+        "precision": "fp32",
+        "svdp.min_shift": 0,
+        "svdp.keyframe_period": 1,
+        "input_size": "224x112",
+    }
     return Engine(load_settings(common | {"guard.enabled": False} | overrides))
 
 
@@ -86,13 +92,13 @@ def test_what_a_gpu_would_replay_never_waits_for_the_host(model, method, monkeyp
 
     monkeypatch.setattr(graphs.Replayed, "__call__", watched)
     run(engine, FRAMES[2:3])
-    assert len(set(calls)) == 2
+    assert len(set(calls)) >= 3
     assert not found
 
 
 @pytest.mark.parametrize("model", ["completion", "depth", "segformer-b0"])
 def test_each_network_compiles_as_one_graph(model):
-    network, inputs = build(model, "frozen", device="cpu")._predictor._model, []
+    network, inputs = build(model, "frozen", device="cpu").parts.predictor.replica.method.model, []
     with torch.no_grad():
         if model == "completion":
             inputs = network.arrange(
@@ -113,13 +119,13 @@ def test_a_gpus_inputs_keep_their_shapes_as_the_number_of_points_changes():
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-def test_descent_is_adam_with_clipping_and_skips_what_is_not_finite(device):
+def test_optimiser_is_adam_with_clipping_and_skips_what_is_not_finite(device):
     ours, theirs = (torch.nn.Parameter(torch.arange(4.0, device=device)) for _ in "ab")
-    descent, adam = Descent([([ours], 0.2)], max_norm=2), torch.optim.Adam([theirs], 0.1)
-    descent.set_pace(0.5)
+    optimiser, adam = Optimiser([([ours], 0.2)], max_norm=2), torch.optim.Adam([theirs], 0.1)
+    optimiser.set_rate_factor(0.5)
     for scale in (5, 0.01, 1):
-        assert not descent.step(ours.sum() * torch.nan)
-        assert descent.step(scale * ours.square().sum())
+        assert not optimiser.step(ours.sum() * torch.nan)
+        assert optimiser.step(scale * ours.square().sum())
         adam.zero_grad()
         (scale * theirs.square().sum()).backward()
         torch.nn.utils.clip_grad_norm_([theirs], 2)
@@ -148,8 +154,8 @@ def test_learning_from_points_on_a_gpu_follows_the_cpu(model):
 def test_replayed_graphs_learn_as_eager_calls_do(model, method):
     engine = build(model, method, device="cuda")
     replayed = run(engine)
-    learner = engine.guard._learner
-    assert (getattr(learner, "_tutor", None) or learner)._replayed_step._graphs
+    steps = [x for each in engine.guard.learner._optimisers for x in each._replayed.values()]
+    assert {x._owner for x in steps} & {key[0] for key in graphs._graphs.by_key}
     eager, idle = (
         run(build(model, method, device="cuda", lr_scale=x, cuda_graphs=False)) for x in (1, 0)
     )
@@ -162,7 +168,7 @@ def test_replayed_graphs_learn_as_eager_calls_do(model, method):
 def test_half_precision_takes_its_steps(model, precision):
     engine = build(model, "svdp", device="cuda", precision=precision)
     assert all(engine.learn(frame, engine.predict(frame)) for frame in FRAMES)
-    assert not torch.equal(engine.memory[0].served, engine.guard.source)
+    assert not torch.equal(engine.memory[0].active, engine.guard.source)
 
 
 @needs_cuda
@@ -184,28 +190,26 @@ def test_two_threads_capture_and_replay_through_a_change_of_size(model, tmp_path
     engine.save(tmp_path / "state")
     on_cpu = build(model, "auto", **guarded | {"device": "cpu"})
     on_cpu.restore(tmp_path / "state")
-    torch.testing.assert_close(on_cpu.memory[0].examined, engine.memory[0].examined.cpu())
+    torch.testing.assert_close(on_cpu.memory[0].validated, engine.memory[0].validated.cpu())
 
 
 @needs_cuda
 @pytest.mark.parametrize("fault", ["out of memory", "host read"])
 def test_a_capture_that_fails_costs_no_call(fault):
-    generator = torch.Generator("cuda")
-
-    def noisy(values):
+    def reading(values):
         if torch.cuda.is_current_stream_capturing() and fault == "out of memory":
             raise torch.OutOfMemoryError(fault)
-        return [values + torch.rand(3, generator=generator, device="cuda") + values.sum().item()]
+        return [values + values.sum().item()]
 
-    replayed = graphs.Replayed(noisy, torch.device("cuda"), True, generator)
+    replayed = graphs.Replayed(reading, torch.device("cuda"), True)
     with torch.cuda.stream(torch.cuda.Stream()):
-        assert [replayed(torch.ones(3))[0].floor().tolist() for _ in range(5)] == [[4] * 3] * 5
+        assert [replayed(torch.ones(3))[0].tolist() for _ in range(5)] == [[4] * 3] * 5
 
 
 @needs_cuda
-def test_a_replayed_step_follows_a_change_of_pace_and_a_reset():
+def test_a_replayed_step_follows_a_change_of_rate_and_a_reset():
     engine = build("completion", "capr", device="cuda", **{"capr.gate": "none"})
-    first, learner = run(engine), engine.guard._learner
+    first, learner = run(engine), engine.guard.learner
     engine.change(engine.settings.model_copy(update={"lr_scale": 0}))
     before = learner.flat.values.clone()
     run(engine)
@@ -213,3 +217,38 @@ def test_a_replayed_step_follows_a_change_of_pace_and_a_reset():
     engine.reset()
     assert difference(run(engine)[0], first[0]) < 1e-4
     assert torch.equal(learner.flat.values, engine.guard.source)
+
+
+@needs_cuda
+def test_graphs_outlive_their_engine_and_are_captured_again_after_a_restart():
+    kept, restarted = (build("completion", "frozen", device="cuda") for _ in "ab")
+    expected = run(kept)
+    run(restarted)
+    restarted.restart()
+    assert not graphs._graphs.made
+    assert difference(run(kept), expected) < 1e-4
+    assert graphs._graphs.by_key
+
+
+def test_a_pass_with_no_gradient_leaves_no_cast_that_spoils_the_next():
+    layer = torch.nn.Linear(2, 2)
+    with devices.in_precision(torch.device("cpu"), torch.bfloat16):
+        assert not torch.is_autocast_cache_enabled()
+        with torch.no_grad():
+            layer(torch.ones(2))
+        layer(torch.ones(2)).sum().backward()
+    assert layer.weight.grad.all()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot run CUDA")
+def test_a_card_that_torch_cannot_run_on_is_passed_over_or_named(monkeypatch, caplog):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nand more")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    assert devices.choose_device("auto").type == "cpu"
+    assert "no kernel image" in caplog.text
+    with pytest.raises(InputError, match="cannot run on cuda: CUDA error: no kernel image"):
+        devices.choose_device("cuda")

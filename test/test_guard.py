@@ -1,5 +1,6 @@
 """The guard, through the engine, on small simulated frames."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -10,19 +11,20 @@ from dense_tta_ros.benchmark.metrics import depth_errors
 from dense_tta_ros.data.frames import read_samples
 from dense_tta_ros.data.simulation.drive import simulated_drive
 from dense_tta_ros.data.simulation.weather import sprayed_frame
-from dense_tta_ros.engine import verdicts
-from dense_tta_ros.engine.domains import MAX_DOMAINS, Record
 from dense_tta_ros.engine.engine import Engine
-from dense_tta_ros.engine.looks import STEPS_PER_VIEW
-from dense_tta_ros.methods.contract import Comparison, Drift
-from dense_tta_ros.methods.targets import Marks, at_targets, mark_sheet, read_marks, target_list
-from dense_tta_ros.methods.tasks import MonocularDepth, Segmentation
+from dense_tta_ros.engine.meter import Meter
+from dense_tta_ros.guard import rules
+from dense_tta_ros.guard.domains import MAX_DOMAINS, Record
+from dense_tta_ros.guard.signature import STEPS_PER_VIEW
+from dense_tta_ros.guard.validation import Comparison, Drift
+from dense_tta_ros.models.camera.outputs import MonocularDepth, Segmentation
 from dense_tta_ros.models.completion.checkpoint import load_checkpoint, save_checkpoint
+from dense_tta_ros.models.points import Metrics, at_targets, metrics_on, target_list
 from dense_tta_ros.sensors.filters import remove_spray
 from dense_tta_ros.settings import SensorSettings, load_settings
 
 UNGUARDED = {"guard.enabled": False}
-SMALL = {"input_size": "288x112", "svdp.min_shift": 0}
+SMALL = {"input_size": "288x112", "svdp.min_shift": 0, "svdp.keyframe_period": 1}
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +75,7 @@ def test_a_hundredfold_learning_rate_wrecks_the_model_unless_it_is_guarded(
     guarded = engine(lr_scale=100, **settings)
     assert play(guarded, samples) < 1.02 * frozen
     assert guarded.guard.rollbacks
-    assert guarded.memory[0].pace < 0.5
+    assert guarded.memory[0].rate_factor < 0.5
     assert play(engine(lr_scale=100, **settings, **UNGUARDED), samples) > 1.2 * frozen
 
 
@@ -92,7 +94,7 @@ def test_a_domain_seen_before_is_answered_from_its_own_weights_at_once(weather):
     adapting, snow = engine(), weather["snow"]
     first = play(adapting, snow[:3])
     play(adapting, snow[3:])
-    learnt = adapting.memory[0].served
+    learnt = adapting.memory[0].active
     play(adapting, weather["night"][:3])
     assert adapting.guard.choose(adapting.memory, snow[0].frame)[0] is learnt
     assert play(adapting, snow[:3]) < 0.9 * first
@@ -129,7 +131,7 @@ def test_a_view_that_says_nothing_new_stops_teaching(weather, image, steps, acti
     frames = [replace(snow[5].frame, image=image(snow[5].frame.image, rng)) for _ in range(9)]
     assert sum(adapting.learn(frame, adapting.predict(frame)) for frame in frames) == steps
     assert activity in adapting.guard.activity
-    weights, _ = adapting.guard.choose(adapting.memory, frames[0])
+    weights = adapting.guard.choose(adapting.memory, frames[0]).weights
     assert (weights is adapting.guard.source) == from_source
     assert adapting.learn(snow[9].frame, adapting.predict(snow[9].frame))
 
@@ -146,7 +148,7 @@ def test_spray_is_no_target_and_clear_air_loses_no_point(weather):
 def test_weights_learnt_in_spray_do_not_answer_the_first_clear_frame(weather):
     adapting, clear, rng = engine(), weather["clear"], np.random.default_rng(0)
     play(adapting, changed(clear[:5], lambda frame: sprayed_frame(frame, 0.3, rng)))
-    assert adapting.memory[0].trust == 1
+    assert adapting.memory[0].share == 1
     assert adapting.guard.choose(adapting.memory, clear[5].frame)[0] is adapting.guard.source
 
 
@@ -160,17 +162,17 @@ def test_spray_does_not_teach_the_camera_that_the_street_is_near(weather):
 
 
 @pytest.mark.parametrize("guard", [{}, UNGUARDED])
-@pytest.mark.parametrize("where", ["learner", "served"])
+@pytest.mark.parametrize("where", ["learner", "active"])
 def test_weights_that_are_not_finite_never_reach_an_answer(weather, guard, where):
     adapting, snow = engine(**guard), weather["snow"]
     play(adapting, snow[:5])
     if where == "learner":
-        adapting.guard._learner.flat.values.fill_(torch.nan)
+        adapting.guard.learner.flat.values.fill_(torch.nan)
     else:
-        adapting.memory = [replace(adapting.memory[0], served=adapting.guard.source * torch.nan)]
+        adapting.memory = [replace(adapting.memory[0], active=adapting.guard.source * torch.nan)]
     assert play(adapting, snow[5:8]) < 1.02 * play(engine(method="frozen"), snow[5:8])
     assert "not finite" in adapting.guard.last_rollback
-    assert adapting.guard._learner.flat.values.isfinite().all()
+    assert adapting.guard.learner.flat.values.isfinite().all()
 
 
 def test_what_lidar_taught_stays_when_it_stops_and_the_bound_widens(weather):
@@ -188,16 +190,16 @@ def test_what_lidar_taught_stays_when_it_stops_and_the_bound_widens(weather):
     assert np.median(after.uncertainty_m / before.uncertainty_m) > 1.2
 
 
-def test_a_lidar_slower_than_the_camera_teaches_and_self_training_gets_none_of_its_credit(weather):
+def test_a_lidar_slower_than_the_camera_teaches_and_self_training_does_not_undo_that(weather):
     adapting, samples = engine(task="depth", **SMALL), weather["clear"]
     blind = changed(samples, lambda frame: frame.without_ranges())
     play(adapting, [(samples, blind)[index % 2][index] for index in range(8)])
-    taught = adapting.memory[0].base
-    assert adapting.memory[0].trust == 1
+    taught = adapting.memory[0].fallback
+    assert adapting.memory[0].share == 1
     play(adapting, blind)
-    assert not torch.equal(adapting.memory[0].served, taught)
+    assert adapting.memory[0].active is taught
     play(adapting, samples[:1])
-    assert adapting.memory[0].examined is taught
+    assert adapting.memory[0].validated is taught
 
 
 def test_the_bound_of_a_model_that_is_too_sure_of_itself_is_calibrated(weather, tmp_path):
@@ -210,7 +212,65 @@ def test_the_bound_of_a_model_that_is_too_sure_of_itself_is_calibrated(weather, 
     assert 0.85 < play(adapting, samples[3:], "coverage_90") < 0.97
 
 
-def test_marks_are_those_of_the_maps_at_the_measured_pixels():
+@pytest.mark.parametrize("settings", [{}, {"task": "depth", **SMALL}], ids=["completion", "depth"])
+def test_the_weights_that_answer_are_the_very_ones_that_were_scored(weather, settings):
+    adapting, scored_sets = engine(**settings), {}
+    probe = adapting.guard._probe
+    score = probe.score
+
+    def noting(example, weights):
+        scored_sets[weights] = metrics = score(example, weights)
+        assert torch.equal(probe.replica.flat.values, weights)
+        return metrics
+
+    probe.score = noting
+    for sample in weather["snow"][:6]:
+        adapting.step(sample.frame)
+        assert adapting.memory[0].active in scored_sets
+    assert adapting.memory[0].active is not adapting.guard.source
+
+
+def test_a_stuck_camera_is_noticed_while_learning_is_frozen(weather):
+    adapting, snow = engine(), weather["snow"]
+    play(adapting, snow[:5])
+    adapting.frozen, shares = True, []
+    for _ in range(STEPS_PER_VIEW + 1):
+        adapting.step(snow[5].frame)
+        shares.append(adapting.answered.share)
+    assert shares == [1] * STEPS_PER_VIEW + [0]
+
+
+def test_the_adapted_share_is_that_of_the_weights_that_answered(weather):
+    adapting = engine()
+    play(adapting, weather["snow"][:5])
+    adapting.frozen, meter, shares = True, Meter(adapting), []
+    for name in ("night", "snow"):
+        adapting.step(weather[name][6].frame)
+        shares.append(meter.read()["adapted_share"])
+    assert shares == [0, 1]
+
+
+def test_an_answer_that_is_not_finite_does_not_undo_a_reset(weather):
+    adapting = engine()
+    play(adapting, weather["night"][:2] + weather["snow"][:3])
+    broken = replace(adapting.memory[0], active=adapting.guard.source * torch.nan)
+    adapting.memory = [broken, *adapting.memory[1:]]
+
+    class ResetMeanwhile(list):
+        def __iter__(self):
+            if adapting.guard.rollbacks:
+                resetting.start()
+                resetting.join(0.2)
+            return super().__iter__()
+
+    resetting = threading.Thread(target=adapting.reset)
+    adapting.memory = ResetMeanwhile(adapting.memory)
+    adapting.predict(weather["snow"][3].frame)
+    resetting.join()
+    assert adapting.memory == []
+
+
+def test_metrics_are_those_of_the_maps_at_the_measured_pixels():
     rng = np.random.default_rng(0)
     truth_m = np.float32(rng.uniform(1, 90, (30, 50)) * (rng.random((30, 50)) < 0.3))
     small = torch.tensor(rng.uniform(1, 80, (1, 1, 9, 13)), dtype=torch.float32)
@@ -221,26 +281,28 @@ def test_marks_are_those_of_the_maps_at_the_measured_pixels():
 
     targets = target_list(truth_m, torch.device("cpu"), margins=(1, 2, 3, 4))
     there = at_targets(small, targets)
-    marks = read_marks(mark_sheet(torch.tensor(7.0), there, 0.1 * there, targets))
+    metrics = metrics_on(targets, torch.tensor(7.0), there, 0.1 * there)
     factor = np.quantile(error_m / (0.1 * depth_m), 0.9, method="inverted_cdf")
-    assert marks == pytest.approx((7, (error_m / truth_m[scored]).mean(), factor), rel=1e-4)
+    assert metrics == pytest.approx((7, (error_m / truth_m[scored]).mean(), factor), rel=1e-4)
 
 
-def exam(cost):
-    return Comparison(Marks(cost, 0.1, 1), Marks(1, 0.1, 1))
+def scored(cost):
+    return Comparison(Metrics(cost, 0.1, 1), Metrics(1, 0.1, 1))
 
 
-def test_weights_are_trusted_as_far_as_they_have_beaten_the_source():
-    trusts = [verdicts.trust(Record(exams=1e6, gain=x), 0.02) for x in (-0.1, 0.02, 0.03, 0.1)]
-    assert trusts == pytest.approx([0, 0, 0.5, 1], abs=1e-4)
+def test_weights_win_by_a_lasting_gain_that_is_more_than_noise():
+    won = [rules.has_won(Record(validations=1e6, gain=x), 0.02) for x in (-0.1, 0.02, 0.03, 0.1)]
+    assert won == [False, False, True, True]
+    assert not rules.has_won(Record(validations=1, gain=0.03), 0.02)
+    assert not rules.has_won(Record(validations=1e6, gain=0.03, spread=0.1), 0.02)
 
 
 def test_one_bad_frame_or_a_run_of_poor_ones_is_a_fault():
-    assert "50% above" in verdicts.fault_on_points(Record(exams=10, gain=0.3), exam(1.5))
-    record, faults = Record(exams=10), []
+    assert "50% above" in rules.fault_on_points(Record(validations=10, gain=0.3), scored(1.5))
+    record, faults = Record(validations=10), []
     for _ in range(8):
-        faults.append(bool(verdicts.fault_on_points(record, exam(1.1))))
-        record = verdicts.recorded(record, exam(1.1))
+        faults.append(bool(rules.fault_on_points(record, scored(1.1))))
+        record = rules.recorded(record, scored(1.1))
     assert (faults[0], faults[-1]) == (False, True)
 
 
@@ -251,11 +313,11 @@ def test_a_lost_class_or_a_flattened_depth_is_a_fault_however_small_the_drift():
     output[:, 11] = 0
     drift, collapse = map(float, Segmentation.drift(output, source))
     assert (drift, collapse) == pytest.approx((0.04, 1), abs=1e-3)
-    assert "shrank" in verdicts.fault_in_drift(Drift(drift, collapse), max_drift=0.1)
+    assert "shrank" in rules.fault_in_drift(Drift(drift, collapse), max_drift=0.1)
 
     depth = torch.ones(1, 3, 1, 2)
     depth[0, 0, 0] = torch.tensor([1.0, 3])
     flat = depth.clone()
     flat[0, 0, 0] = torch.tensor([1.5, 2.5])
     assert [*map(float, MonocularDepth.drift(flat, depth))] == pytest.approx([0.5, 0.5], rel=0.06)
-    assert not verdicts.fault_in_drift(Drift(*map(float, MonocularDepth.drift(depth, depth))), 0)
+    assert not rules.fault_in_drift(Drift(*map(float, MonocularDepth.drift(depth, depth))), 0)

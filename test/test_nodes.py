@@ -28,6 +28,17 @@ from dense_tta_ros.sensors.messages import stamp_ns
 from dense_tta_ros.settings import load_settings
 
 pytestmark = pytest.mark.usefixtures("ros")
+STUCK = """
+import pathlib, time, torch
+
+class Model(torch.nn.Conv2d):
+    def forward(self, image):
+        while pathlib.Path(__file__).with_name("hold").exists():
+            time.sleep(0.05)
+        return super().forward(image)
+
+build = lambda: Model(3, 19, 1)
+"""
 
 
 def test_outputs_are_the_engines_with_the_inputs_header_and_size(start, drive):
@@ -74,9 +85,10 @@ def test_outputs_are_the_engines_with_the_inputs_header_and_size(start, drive):
 
 
 def test_depth_and_segmentation_answer_a_camera_alone(start, drive):
-    robot, _, _ = start("depth,segmentation", sparse_depth="silent")
+    robot, _, log = start("depth,segmentation", sparse_depth="silent")
     sample = drive[0]
     answers = robot.ask(sample.frame)
+    assert "one backbone pass an image serves depth and segmentation" in log.read_text()
     labels, doubt, colour = (answers[name] for name in LABEL_OUTPUTS)
     assert (labels.encoding, doubt.encoding, colour.encoding) == ("mono8", "32FC1", "rgb8")
     ids = pixels(labels)
@@ -104,16 +116,34 @@ def test_lidar_teaches_the_depth_node(start, drive):
     assert np.median(frozen.depth_m[near] / sample.truth_m[near]) > 1.2
 
 
-def test_completion_goes_on_while_segmentation_is_stuck(start, drive):
-    robot, segmenter, _ = start("completion,segmentation")
+def test_completion_goes_on_while_segmentation_is_stuck_in_the_same_process(start, drive, tmp_path):
+    (tmp_path / "stuck.py").write_text(STUCK)
+    model = f"segmentation={tmp_path}/stuck.py"
+    robot, _, _ = start("completion,segmentation", model=model, parameters={"precision": "fp32"})
     robot.ask(drive[0].frame)
-    assert os.getpriority(os.PRIO_PROCESS, segmenter.pid) > os.getpriority(os.PRIO_PROCESS, 0)
-    segmenter.send_signal(signal.SIGSTOP)
+    names = {x for x, y in robot.node.get_node_names_and_namespaces() if "goes_on_while" in y}
+    assert names == {"robot", "dense_tta_completion", "dense_tta_segmentation"}
+    (tmp_path / "hold").touch()
     robot.topics = DEPTH_OUTPUTS
     try:
         assert all(robot.ask(sample.frame).keys() == DEPTH_OUTPUTS.keys() for sample in drive[1:])
+        assert robot.call("freeze").success
     finally:
-        segmenter.send_signal(signal.SIGCONT)
+        (tmp_path / "hold").unlink()
+
+
+def test_each_hosted_node_has_its_own_parameters_and_outlives_one_that_cannot_start(
+    start, drive, tmp_path
+):
+    (file := tmp_path / "p.yaml").write_text(
+        "/**/dense_tta_completion: {ros__parameters: {method: frozen}}\n"
+        "/**/dense_tta_segmentation: {ros__parameters: {model: absent.safetensors}}"
+    )
+    robot, _, log = start("segmentation,completion", params_file=str(file))
+    robot.topics = DEPTH_OUTPUTS
+    robot.ask(drive[0].frame)
+    assert "the method frozen learns nothing" in robot.call("save").message
+    robot.until(lambda: "going on without segmentation: model absent" in log.read_text())
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
@@ -249,6 +279,8 @@ def test_the_demo_scores_both_methods_live_and_writes_an_animation(drive_bag, tm
     assert depth["mean"]["delta1"] > 0.8
     _, labels = json.loads((tmp_path / "segmentation/results.json").read_text())["runs"]
     assert labels["frames"] == 10
+    assert 0 <= labels["mean"]["streaming_miou"] <= 100
+    assert depth["mean"]["streaming_mae_mm"] > 0
     assert labels["mean"]["answered"] == pytest.approx(1 - labels["dropped"] / 10)
     assert labels["mean"]["latency_p50_ms"] > labels["mean"]["predict_ms"] / 2
 

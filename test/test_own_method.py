@@ -73,3 +73,25 @@ def test_a_completion_method_is_seeded_saved_and_reset_like_any_other(tmp_path, 
 def test_a_mistake_in_the_file_is_named(tmp_path, drive, text, name, cause):
     with pytest.raises(InputError, match=cause):
         run(engine(tmp_path, HEAD + text, name), drive[0].frame, 1)
+
+
+def test_the_guard_keeps_a_harmful_completion_method_from_answering(tmp_path, drive):
+    frames = [drive[index].frame for index in (0, 1, 0, 1)]
+    guarded, unguarded = (
+        engine(tmp_path, HEAD + NOISY_FIT, rival_lr=0.03, **{"guard.enabled": x})
+        for x in (True, False)
+    )
+    source_m = guarded.predict(frames[-1]).depth_m
+    np.testing.assert_array_equal([*map(guarded.step, frames)][-1].depth_m, source_m)
+    assert "above the source model's" in guarded.guard.last_rollback
+    assert np.abs([*map(unguarded.step, frames)][-1].depth_m / source_m - 1).mean() > 0.02
+
+
+@pytest.mark.parametrize(("rate", "passes"), [(1e-5, True), (1, False)])
+def test_the_guard_judges_a_camera_method_by_its_drift(tmp_path, drive, rate, passes):
+    text, name = re.search(r"(?s)```python\n(# flips\.py.*?class (\w+).*?)```", MANUAL).groups()
+    settings = {"task": "segmentation", "input_size": "84x42", "guard.enabled": True}
+    own = engine(tmp_path, text, f":{name}", rival_lr=rate, **settings)
+    for index in (0, 1, 0):
+        own.step(drive[index].frame)
+    assert (own.answered.share, own.guard.rollbacks == 0) == (passes, passes)

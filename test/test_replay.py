@@ -19,6 +19,7 @@ from dense_tta_ros.errors import InputError
 from dense_tta_ros.ros.launch.local import LocalGraph, run_locally
 from dense_tta_ros.ros.launch.replay_plan import replay_arguments, replay_plan
 from dense_tta_ros.settings import SensorSettings
+from dense_tta_ros.tasks import SEGMENTATION
 
 TINY = (
     "import torch\ndef build():\n    torch.manual_seed(0)\n    return torch.nn.Conv2d(3, 19, 4, 4)"
@@ -84,7 +85,7 @@ def test_a_plan_is_converted_once_and_again_when_a_file_changes(tmp_path):
     selection, said = Selection(tmp_path / "ACDC/rgb_anon/fog/train"), []
 
     def labels():
-        opened = EvaluationPlan.of(selection.open(), ["segmentation"], SensorSettings(), None)
+        opened = EvaluationPlan.of(selection.open(), [SEGMENTATION], SensorSettings(), None)
         plan = cached(opened, "request", tmp_path / "cache", said.append)
         samples = (x for lap in plan.laps() for _, x in plan.samples(*lap[:2]))
         return [int(each.labels.max()) for each in samples]
@@ -103,7 +104,7 @@ def test_the_cache_follows_a_variable_to_other_data_beside_itself(tmp_path, monk
 
     def shape(name):
         monkeypatch.setenv("SET", str(tmp_path / name))
-        opened = EvaluationPlan.of(Selection(file).open(), ["segmentation"], SensorSettings(), None)
+        opened = EvaluationPlan.of(Selection(file).open(), [SEGMENTATION], SensorSettings(), None)
         plan = cached(opened, "request", tmp_path, print)
         assert not plan.sequence.segments[0].source.calibrated
         return next(plan.samples(1, plan.sequence.segments[0]))[1].frame.shape

@@ -115,7 +115,7 @@ def test_a_bare_name_is_a_packaged_file_unless_something_has_that_name(tmp_path,
 def test_packaged_files_are_found_in_an_installation(tmp_path, monkeypatch, library):
     share = tmp_path.resolve() / "share/dense_tta_ros/config/sequences"
     shutil.copytree(sequence_file("acdc").parent, share)
-    module = tmp_path / library / "dense_tta_ros/data/sequence_file.py"
+    module = tmp_path / library / "dense_tta_ros/data/sequences/files.py"
     monkeypatch.setattr(sequence_module, "__file__", str(module))
     assert sequence_file("acdc") == share / "acdc.yaml"
 

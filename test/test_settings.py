@@ -9,6 +9,8 @@ from dense_tta_ros.cli.manual import GENERATED, parameter_file
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.ros.launch.plan import adapt_plan
 from dense_tta_ros.settings import load_settings
+from dense_tta_ros.settings.tasks import hosted_settings
+from dense_tta_ros.tasks import parse_tasks
 
 
 @pytest.mark.parametrize(
@@ -68,26 +70,26 @@ def test_generated_files_are_current(name):
     )
 
 
+def hosted(arguments):
+    (process,) = adapt_plan(arguments)
+    tasks = parse_tasks(process.parameters["task"])
+    return [hosted_settings(task, tasks, process.parameters) for task in tasks]
+
+
 def test_the_launch_plan_finds_camera_info_and_follows_the_range_input():
-    node, _ = adapt_plan({"image": "/cam/image_rect", "sparse_depth": "/sparse"})
-    assert node.remappings["camera_info"] == "/cam/camera_info"
-    assert node.parameters == {"task": "completion", "range_input": "sparse_depth"}
+    arguments = {"image": "/cam/image_rect", "sparse_depth": "/sparse"}
+    assert adapt_plan(arguments)[0].remappings["camera_info"] == "/cam/camera_info"
+    assert [each.range_input for each in hosted(arguments)] == ["sparse_depth", "none"]
 
 
-def test_by_default_segmentation_runs_beside_completion_on_spare_time():
-    assert [node.parameters for node in adapt_plan({})] == [
-        {"task": "completion"},
-        {"task": "segmentation", "cpu_use": "spare"},
-    ]
+def test_by_default_one_process_hosts_completion_and_segmentation():
+    assert [node.parameters for node in adapt_plan({})] == [{"task": "completion,segmentation"}]
 
 
 def test_a_method_or_model_goes_to_the_task_that_it_is_for():
-    nodes = adapt_plan({"method": "capr-paper", "model": "segmentation=a/b"})
-    assert [(node.parameters.get("method"), node.parameters.get("model")) for node in nodes] == [
-        ("capr-paper", None),
-        (None, "a/b"),
-    ]
-    assert "method" not in adapt_plan({"method": "segmentation=frozen"})[0].parameters
+    chosen = hosted({"method": "capr-paper", "model": "segmentation=a/b"})
+    assert [(each.method, each.model) for each in chosen] == [("capr-paper", ""), ("svdp", "a/b")]
+    assert [x.method for x in hosted({"method": "segmentation=frozen"})] == ["capr", "frozen"]
     (node,) = adapt_plan({"tasks": "depth", "model": "own.py:build"})
     assert node.parameters == {"task": "depth", "model": "own.py:build"}
 
@@ -108,7 +110,7 @@ def test_a_launch_that_cannot_work_is_refused(arguments, cause):
 
 
 def test_camera_info_is_found_beside_a_compressed_image():
-    node, _ = adapt_plan({"image": "/cam/image_raw/compressed"})
+    (node,) = adapt_plan({"image": "/cam/image_raw/compressed"})
     assert node.remappings["camera_info"] == "/cam/camera_info"
 
 

@@ -1,25 +1,33 @@
 """Freezing, resetting, saving and restoring what an engine has learnt."""
 
+import itertools
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 
+from dense_tta_ros.benchmark.metrics import depth_errors
+from dense_tta_ros.data.frames import read_samples
+from dense_tta_ros.data.readers import open_source
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.models.completion.checkpoint import load_checkpoint, save_checkpoint
 from dense_tta_ros.models.files import PACKAGED, read_tensors
-from dense_tta_ros.settings import load_settings
+from dense_tta_ros.settings import SensorSettings, load_settings
 
-CAMERA = {"input_size": "288x112", "svdp.min_shift": 0}
+CAMERA = {"input_size": "288x112", "svdp.min_shift": 0, "svdp.keyframe_period": 1}
 SAVING_FOREVER = """
 import sys
 from dense_tta_ros.engine.engine import Engine
-from dense_tta_ros.settings import load_settings
+from dense_tta_ros.settings import SensorSettings, load_settings
+from dense_tta_ros.benchmark.metrics import depth_errors
+from dense_tta_ros.data.frames import read_samples
+from dense_tta_ros.data.readers import open_source
 engine = Engine(load_settings({"precision": "fp32", "device": "cpu"}))
 engine.restore(sys.argv[1])
 while True:
@@ -63,7 +71,7 @@ def test_a_restored_engine_answers_as_the_saved_one_in_each_domain_and_learns_on
         np.testing.assert_array_equal(ours.depth_m, theirs.depth_m)
         np.testing.assert_array_equal(ours.uncertainty_m, theirs.uncertainty_m)
     assert all(teach(restored, drive, (8, 9)))
-    assert restored.memory[0].trust == 1
+    assert restored.memory[0].share == 1
 
 
 @pytest.mark.parametrize("task", ["depth", "segmentation"])
@@ -72,9 +80,14 @@ def test_the_state_of_a_camera_model_comes_back_whole(drive, tmp_path, task):
     teach(taught, drive, (0, 1, 0))
     taught.save(tmp_path / "state")
     restored.restore(tmp_path / "state")
-    assert not torch.equal(taught.memory[0].served, taught.guard.source)
-    for part in ("served", "examined", "base"):
+    assert not torch.equal(taught.memory[0].validated, taught.guard.source)
+    for part in ("validated", "fallback"):
         assert torch.equal(*(getattr(each.memory[0], part) for each in (taught, restored)))
+    if task == "segmentation":  # no points have validated it
+        assert restored.memory[0].active is restored.guard.source
+        restored.frozen = True
+        teach(restored, drive, (1,))
+    assert torch.equal(taught.memory[0].validated, restored.memory[0].active)
     with pytest.raises(InputError, match=r"another method, svdp\.trained or svdp\.prompt_share"):
         engine(task=task, **CAMERA, **{"svdp.prompt_share": 0.01}).restore(tmp_path / "state")
 
@@ -87,10 +100,75 @@ def test_freezing_keeps_the_answers_and_a_reset_starts_the_optimiser_afresh_too(
     np.testing.assert_array_equal(used.predict(drive[9].frame).depth_m, before)
 
     used.reset()
-    used.frozen, used.guard._learner._rng = False, np.random.default_rng(0)
+    used.frozen, used.guard._probe._rng = False, np.random.default_rng(0)
     for each in (used, fresh):
         teach(each, drive, (8, 7, 8))
-    assert torch.equal(used.guard._learner.flat.values, fresh.guard._learner.flat.values)
+    assert torch.equal(used.guard.learner.flat.values, fresh.guard.learner.flat.values)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("task", ["completion", "depth", "segmentation"])
+def test_a_state_that_was_wrecked_with_the_guard_off_never_answers(drive, tmp_path, task, frozen):
+    settings = {"task": task, **CAMERA}
+    wrecked, restored = (
+        engine(**settings, lr_scale=100, **{"guard.enabled": False}),
+        engine(**settings),
+    )
+    source = restored.predict(drive[0].frame)
+    teach(wrecked, drive, (0, 1, 0))
+    wrecked.save(tmp_path / "state")
+    restored.restore(tmp_path / "state")
+    restored.frozen, key = frozen, "labels" if task == "segmentation" else "depth_m"
+    assert (getattr(wrecked.predict(drive[0].frame), key) != getattr(source, key)).mean() > 0.1
+    for index in (0, 1, 0):
+        answer = restored.step(drive[index].frame)
+        assert restored.answered.share == 0
+    assert (getattr(answer, key) == getattr(source, key)).mean() > 0.99
+
+
+def test_restored_weights_that_points_had_validated_are_validated_again(saved, path, drive):
+    domain = saved[0].memory[0]
+    harmful = saved[0].guard.source.lerp(domain.active, 60)
+    writer, restored = engine(), engine()
+    writer.memory = [replace(domain, validated=harmful, active=harmful, fallback=harmful)]
+    writer.save(path)
+    restored.restore(path)
+    restored.frozen, shares = True, []
+    for index in (8, 9):
+        restored.step(drive[index].frame)
+        shares.append(restored.answered.share)
+    assert shares == [1, 0]
+
+
+def test_a_state_brings_the_packaged_head_that_it_was_learnt_on(drive, tmp_path, caplog):
+    taught, restored = (engine(task="depth", quality=x, **CAMERA) for x in ("full", "fast"))
+    teach(taught, drive, (0, 1, 0))
+    taught.save(tmp_path / "state")
+    restored.restore(tmp_path / "state")
+    assert "was learnt with depth.safetensors" in caplog.text
+    np.testing.assert_array_equal(*(x.predict(drive[1].frame).depth_m for x in (taught, restored)))
+
+
+@pytest.mark.parametrize("quality", ["full", "fast"])
+@pytest.mark.parametrize(
+    ("task", "name"),
+    [("completion", "pandaset"), ("depth", "pandaset"), ("segmentation", "camvid/dusk")],
+)
+def test_states_of_the_first_release_give_what_they_learnt(real_data, task, name, quality):
+    path = real_data.with_name("released") / f"{task}_state_v1.safetensors"
+    if not path.exists():
+        pytest.skip("there are no released states beside the sample data")
+    samples = read_samples(open_source(real_data / name), SensorSettings())
+    first, second = itertools.islice(samples, 41, 43)
+    restored = Engine(load_settings({"task": task, "quality": quality}))
+    restored.restore(path)
+    restored.frozen, shares = True, []
+    for sample in (first, second):
+        answer = restored.step(sample.frame)
+        shares.append(restored.answered.share)
+    assert shares == [task != "segmentation", 1]
+    if task == "depth":  # the source's is 0.15
+        assert depth_errors(answer, second.truth_m, (1, 80))["abs_rel"] < 0.07
 
 
 def flip_a_bit(path):
@@ -99,9 +177,9 @@ def flip_a_bit(path):
     path.write_bytes(data)
 
 
-def with_version_2(path):
+def with_version_3(path):
     tensors, metadata = read_tensors(path)
-    save_file({x: y.clone() for x, y in tensors.items()}, path, metadata | {"version": "2"})
+    save_file({x: y.clone() for x, y in tensors.items()}, path, metadata | {"version": "3"})
 
 
 @pytest.mark.parametrize(
@@ -111,7 +189,7 @@ def with_version_2(path):
         (lambda path: path.write_bytes(b""), "is damaged"),
         (lambda path: torch.save({}, path), "is damaged"),
         (flip_a_bit, "checksum is wrong"),
-        (with_version_2, "version 2, from a newer release"),
+        (with_version_3, "version 3, from a newer release"),
         (
             lambda x: x.write_bytes((PACKAGED / "completion.safetensors").read_bytes()),
             "not adapted",
@@ -148,7 +226,7 @@ def test_whenever_a_save_is_cut_off_the_file_is_whole(saved, path):
         saver.kill()
     restored = engine()
     restored.restore(path)
-    assert torch.equal(restored.memory[0].served, saved[0].memory[0].served)
+    assert torch.equal(restored.memory[0].active, saved[0].memory[0].active)
     restored.save(path)
     assert list(path.parent.iterdir()) == [path]
 

@@ -11,16 +11,18 @@ from svdp_transcription import Transcription
 from dense_tta_ros.benchmark.metrics import depth_errors
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.frame import Frame
+from dense_tta_ros.inference.statistics import DECAY, BlendedStatistics, HazeStatistics, dehazed
 from dense_tta_ros.labels import SKY
-from dense_tta_ros.methods import dropout, ensemble
-from dense_tta_ros.methods.haze import HazeStatistics
-from dense_tta_ros.methods.inputs import unit_image
-from dense_tta_ros.methods.prompt import SparsePrompt, place
-from dense_tta_ros.methods.statistics import DECAY, BlendedStatistics
+from dense_tta_ros.methods import views
+from dense_tta_ros.methods.svdp import dropout
+from dense_tta_ros.methods.svdp.prompt import SparsePrompt, place
+from dense_tta_ros.models.camera.base import Network
+from dense_tta_ros.models.layers import outputs_of
+from dense_tta_ros.runtime.devices import unit_image
 from dense_tta_ros.sensors.projection import pinhole
 from dense_tta_ros.settings import load_settings
 
-CPU, NO_POINTS = torch.device("cpu"), np.zeros((1, 1))
+CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +51,7 @@ def svdp(segformer):
             "seed": seed,
             "guard.enabled": False,
         }
-        own = {f"svdp.{key}": value for key, value in overrides.items()}
+        own = {f"svdp.{key}": value for key, value in ({"keyframe_period": 1} | overrides).items()}
         return Engine(
             load_settings({"method": method, "precision": "fp32", "device": "cpu"} | common | own)
         )
@@ -70,12 +72,12 @@ def flat(tensors):
 
 
 def test_the_paper_preset_follows_a_plain_transcription(segformer, svdp, frames, monkeypatch):
-    monkeypatch.setattr(ensemble, "WINDOW_PX", 154)
-    monkeypatch.setattr(ensemble, "WINDOW_STRIDE_PX", 115)
+    monkeypatch.setattr(views, "WINDOW_PX", 154)
+    monkeypatch.setattr(views, "WINDOW_STRIDE_PX", 115)
     generators = [torch.Generator().manual_seed(seed) for seed in (0, 1)]
-    start = torch.randn(2073, 3, generator=generators[0])
+    start = torch.randn(2073, 3, generator=torch.Generator().manual_seed(0))
     engine = svdp("svdp-paper")
-    learner = engine.guard._learner
+    learner = engine.guard.learner
 
     def restore_draws():
         draws = torch.rand(len(learner.flat.values), generator=generators[1])
@@ -89,7 +91,7 @@ def test_the_paper_preset_follows_a_plain_transcription(segformer, svdp, frames,
         assert (answer.labels == plain.step(frame.image)).mean() > 0.999
         assert 0.05 < plain.confident_share < 0.95
 
-    student, teacher = learner._student, learner.flat.split(engine.memory[0].served)
+    student, teacher = learner.method, learner.flat.split(engine.memory[0].active)
     source, rows = flat(plain.source.parameters()), len(plain.teacher_prompt)
     for ours, theirs, before in (
         (student.prompt.table[:rows], plain.student_prompt, start[:rows]),
@@ -135,7 +137,7 @@ def test_a_seed_fixes_a_run(svdp, frames):
 
 def test_the_live_form_runs_the_encoder_once_to_answer(svdp, frames):
     engine, batches = svdp(), []
-    encoder = engine._predictor._model.network.model.segformer
+    encoder = engine.parts.predictor.replica.method.model.network.model.segformer
     encoder.register_forward_pre_hook(lambda _, inputs: batches.append(len(inputs[0])))
     run(engine, frames[:2])
     assert batches == [1, 1]
@@ -146,8 +148,8 @@ def test_rows_land_on_the_most_uncertain_pixels_in_rising_order(shape):
     uncertainty = np.random.default_rng(0).random((45, 70), np.float32)
     resampled = ndimage.zoom(uncertainty, np.divide(shape, (45, 70)), order=3, mode="mirror")
     prompt = SparsePrompt(0.01, 1, torch.Generator().manual_seed(0))
-    count = prompt.rows(shape)
-    added = prompt(torch.zeros(1, 3, *shape), place(torch.tensor(uncertainty), shape, count))
+    count = prompt.rows(values := torch.zeros(1, 3, *shape))
+    added = prompt(values, place(torch.tensor(uncertainty), values, count))
     offsets = added[0].flatten(1).T.detach()
     assert offsets.any(1).sum() == count == int(0.01 * shape[0] * shape[1])
     torch.testing.assert_close(
@@ -163,16 +165,21 @@ def test_both_kinds_of_draw_have_dropouts_variance(per_pixel):
     ).requires_grad_(False)
     values, generator = torch.randn(1, 3, 6, 6), torch.Generator().manual_seed(0)
     model[1].is_last = True
-    batches = [dropout.with_draws(model, values, generator, per_pixel) for _ in range(200)]
-    torch.testing.assert_close(batches[0][0], model(values))
+    batches = [
+        dropout.draws(model, lambda: model(values), generator, per_pixel) for _ in range(200)
+    ]
     expected = torch.nn.functional.conv2d(model[0](values) ** 2, model[1].weight ** 2).sum(1)[0]
-    measured = dropout.variance(draw for _, drawn in batches for draw in drawn.split(1))
+    measured = dropout.variance(draw for drawn in batches for draw in drawn.split(1))
     torch.testing.assert_close(measured, expected, rtol=0.1, atol=0)
+
+
+class Layers(torch.nn.Sequential, Network):
+    pass
 
 
 def test_statistics_blend_the_source_with_the_stream_once_a_frame():
     norm = torch.nn.BatchNorm2d(1).eval()
-    model = torch.nn.Sequential(norm)
+    model = Layers(norm)
     statistics = BlendedStatistics(model, 0.2, CPU)
     for level in (5.0, 10.0, torch.nan):
         statistics.next_frame(afresh=torch.tensor(level == 5))
@@ -183,11 +190,11 @@ def test_statistics_blend_the_source_with_the_stream_once_a_frame():
 
 
 def test_a_layer_that_has_hardly_shifted_keeps_the_sources_statistics():
-    model = torch.nn.Sequential(torch.nn.BatchNorm2d(1)).eval()
+    model = Layers(torch.nn.BatchNorm2d(1)).eval()
     statistics = BlendedStatistics(model, 0.2, CPU)
     statistics.next_frame(afresh=torch.tensor(True))
     model(torch.tensor([-0.9, 1.1]).view(1, 1, 1, 2))
-    assert statistics.shift().item() == pytest.approx(0.1**2, rel=0.01)
+    assert statistics.shift() == pytest.approx(0.1**2, rel=0.01)
     assert model[0].running_mean == 0
 
 
@@ -195,40 +202,55 @@ def test_haze_is_cleared_and_the_next_clear_or_dark_frame_is_left_alone(drive):
     clear, dark = (unit_image(torch.tensor(drive[index].frame.image)) for index in (0, 4))
     veiled, haze = 0.2 * clear + 0.6, HazeStatistics(CPU)
     assert haze.observe(veiled)
-    assert (haze.clear(veiled) - clear).abs().mean() < 0.5 * (veiled - clear).abs().mean()
+    assert (dehazed(veiled, haze.correction) - clear).abs().mean() < 0.5 * (
+        veiled - clear
+    ).abs().mean()
     assert not haze.observe(veiled)
     under_sky = torch.cat([torch.full_like(clear, 0.8), clear], 2)
     for image in (dark, under_sky):
         haze.observe(image)
-        assert (haze.clear(image) - image).abs().max() < 0.01
+        assert (dehazed(image, haze.correction) - image).abs().max() < 0.01
 
 
-def test_self_training_rests_near_the_source_and_hands_the_sources_weights_back(svdp, frames):
-    engine = svdp()
-    lesson = engine.predict(frames[0]).evidence
-    shifts = (0.01, 0.5, 0.5, 0.01, 0.01)
-    learner = engine.guard._learner
-    handed = [learner.learn(frames[0], lesson._replace(shift=x), NO_POINTS) for x in shifts]
-    assert [step.taken for step in handed] == [False, True, True, False, False]
-    assert [torch.equal(x.weights, engine.guard.source) for x in handed] == [
-        not x.taken for x in handed
-    ]
+def stepped(engine, frame, **changes):
+    answer = engine.predict(frame)
+    return engine.learn(frame, replace(answer, evidence=replace(answer.evidence, **changes)))
+
+
+def test_self_training_rests_near_the_source_and_between_keyframes(svdp, frames):
+    engine = svdp(keyframe_period=2)
+    steps = [stepped(engine, frames[0], shift=x) for x in (0.01, 0.5, 0.5, 0.5, 0.01, 0.01)]
+    assert steps == [False, True, False, True, False, False]
+
+
+def test_the_teachers_views_the_dropout_and_the_prompts_gradient_are_the_learners(drive):
+    engine = Engine(load_settings({"task": "segmentation", "quality": "fast", "device": "cpu"}))
+    answering = engine.parts.predictor.replica.method.model.network
+    learning = engine.guard._probe.replica.method.model.network
+    assert engine.learn(drive[0].frame, engine.predict(drive[0].frame))
+    with outputs_of([answering.embeddings.patch_embeddings, answering.head.output]) as answered:
+        answer = engine.predict(drive[1].frame)
+    assert [each.shape[:2] for each in answered] == [(1, 13 * 33), (1, 19)]
+    with outputs_of([learning.embeddings.patch_embeddings]) as taught:
+        engine.guard._probe.teacher_output(answer.evidence, engine.guard.source)
+    assert [each.shape[1] for each in taught] == [22 * 56] * 2
 
 
 def test_the_live_form_learns_its_prompt(svdp, frames):
     engine = svdp(min_shift=0)
     run(engine, frames[:2])
-    assert engine._predictor.flat.split(engine.memory[0].served)["prompt.table"].any(
+    assert engine.guard.learner.flat.split(engine.memory[0].active)["prompt.table"].any(
         1
     ).sum() == int(144 * 80 * 1e-3)
 
 
 def test_a_step_that_is_not_finite_is_not_taken(svdp, frames):
     engine = svdp(min_shift=0)
-    lesson = engine.predict(frames[0]).evidence
-    learn = engine.guard._learner.learn
-    assert not learn(frames[0], lesson._replace(values=lesson.values * torch.nan), NO_POINTS).taken
-    assert learn(frames[0], lesson, NO_POINTS).weights.isfinite().all()
+    features = engine.predict(frames[0]).evidence.features
+    assert not stepped(engine, frames[0], features=[each * torch.nan for each in features])
+    engine.guard.learner.method.change_domain()
+    assert stepped(engine, frames[0])
+    assert engine.guard.learner.is_finite
 
 
 def abs_rel(answer, sample):
@@ -254,7 +276,13 @@ def test_lidar_teaches_depth_but_never_enters_its_answer(drive):
 def test_self_training_on_one_snowy_frame_does_not_carry_the_metres_away(drive):
     engine = Engine(
         load_settings(
-            {"task": "depth", "input_size": "216x84", "svdp.min_shift": 0, "guard.enabled": False}
+            {
+                "task": "depth",
+                "input_size": "216x84",
+                "svdp.min_shift": 0,
+                "svdp.keyframe_period": 1,
+                "guard.enabled": False,
+            }
         )
     )
     answers = run(engine, [replace(drive[8].frame, sparse_depth_m=0 * drive[8].truth_m)] * 80)

@@ -9,15 +9,15 @@ from dense_tta_ros.data.readers import open_labelled
 from dense_tta_ros.data.sequences.sequence import Sequence
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.frame import Frame, Sample
-from dense_tta_ros.methods.losses import supervised_loss
-from dense_tta_ros.models.camera.dino import FOCAL_PX
+from dense_tta_ros.models.camera.dino import HEADS
 from dense_tta_ros.models.completion.checkpoint import load_checkpoint
 from dense_tta_ros.models.completion.plane_net import PlaneNet
+from dense_tta_ros.models.losses import supervised_loss
 from dense_tta_ros.sensors.projection import pinhole
 from dense_tta_ros.settings import load_settings
 from dense_tta_ros.training import heads
 from dense_tta_ros.training.batches import TrainingSet
-from dense_tta_ros.training.views import Labelled, ViewSet
+from dense_tta_ros.training.views import RECIPES, Labelled, ViewSet
 
 CPU = torch.device("cpu")
 
@@ -46,14 +46,19 @@ def test_train_then_prepare_give_a_better_model_that_capr_adapts(
     assert engine.learn(drive[0].frame, engine.predict(drive[0].frame))
 
 
-@pytest.mark.parametrize(("task", "key"), [("segmentation", "miou"), ("depth", "delta1")])
-def test_a_head_trained_from_scratch_learns_its_frames(drive_bag, tmp_path, monkeypatch, task, key):
+@pytest.mark.parametrize(
+    ("task", "key", "quality"), [("segmentation", "miou", "fast"), ("depth", "delta1", "full")]
+)
+def test_a_head_trained_from_scratch_learns_its_frames(
+    drive_bag, tmp_path, monkeypatch, task, key, quality
+):
     monkeypatch.setattr(heads, "CROPS_PER_VIEW", 200)
     monkeypatch.setattr(heads, "FIRST_VIEWS", 8)
     scores = []
     for steps in ("1", "60"):
         out = str(tmp_path / f"{steps}.safetensors")
         options = ["--task", task, "--labels", "trainids", "--scenes", "1", "--steps", steps]
+        options += ["--set", f"quality={quality}"]
         assert main(["train", str(drive_bag), *options, "--batch", "2", "--out", out]) == 0
         source = open_labelled(drive_bag, {}, "trainids").first(1)
         settings = load_settings({"task": task, "model": out, "method": "frozen"})
@@ -61,16 +66,18 @@ def test_a_head_trained_from_scratch_learns_its_frames(drive_bag, tmp_path, monk
     assert scores[1] > 2 * scores[0]
 
 
-def test_a_views_depth_is_what_the_heads_own_camera_would_see():
+@pytest.mark.parametrize("head", [HEADS["DinoDepth"], HEADS["DinoDepthFast"]])
+def test_a_views_depth_is_what_the_heads_own_camera_would_see(head, monkeypatch):
+    monkeypatch.setitem(RECIPES, "fast", RECIPES["fast"]._replace(shrinks=(1, 1)))
     shape, rng = (200, 500), np.random.default_rng(0)
     image, depth_m = np.zeros((*shape, 3), np.uint8), np.full(shape, 10, np.float32)
     image[:, 240:260] = 255  # 0.5 m wide
     frame = Frame(image, depth_m, pinhole(400, shape))
-    views = ViewSet.build("depth", [Labelled(Sample(frame, depth_m))], 0, rng, CPU)
+    views = ViewSet.build(head, [Labelled(Sample(frame, depth_m))], 0, rng, CPU)
     for view in (views.draw(rng) for _ in range(5)):
         row = view.image[50].mean(1)
         width_px = (row > row.max() / 2).sum()
-        assert width_px * view.depth_m.max() / FOCAL_PX == pytest.approx(0.5, rel=0.1)
+        assert width_px * view.depth_m.max() / head.focal_px == pytest.approx(0.5, rel=0.1)
 
 
 def test_treetops_above_the_lidars_reach_are_not_put_in_front_of_the_car(real_data):

@@ -36,15 +36,15 @@ def test_a_moving_joint_is_read_at_the_image_and_refused_when_stale():
 
 def test_stale_odometry_above_both_sensors_does_not_matter():
     tree = TransformTree()
-    link(tree, "odom", "base", np.eye(4), SECOND)
-    link(tree, "base", "camera", pose_at((1, 0, 0)))
-    link(tree, "base", "lidar", pose_at((3, 0, 0)))
+    link(tree, "odom", "fallback", np.eye(4), SECOND)
+    link(tree, "fallback", "camera", pose_at((1, 0, 0)))
+    link(tree, "fallback", "lidar", pose_at((3, 0, 0)))
     assert tree.lookup("camera", "lidar", 99 * SECOND)[0, 3] == 2
 
 
 def test_unconnected_frames_are_named_even_in_a_tree_with_a_loop():
     tree = TransformTree()
-    link(tree, "base", "camera", np.eye(4))
-    link(tree, "camera", "base", np.eye(4))
+    link(tree, "fallback", "camera", np.eye(4))
+    link(tree, "camera", "fallback", np.eye(4))
     with pytest.raises(InputError, match="frame 'lidar' to the image's 'camera'"):
         tree.lookup("camera", "lidar", 0)

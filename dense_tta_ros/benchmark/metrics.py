@@ -61,10 +61,15 @@ def label_counts(answer: LabelPrediction, truth: np.ndarray, scheme: LabelScheme
     return np.bincount(cells[true != VOID], minlength=math.prod(shape)).reshape(shape)
 
 
-def overlaps(counts: np.ndarray, scheme: LabelScheme) -> dict[str, Any]:
+def unanswered_counts(truth: np.ndarray, scheme: LabelScheme) -> np.ndarray:
+    """Count the pixels of each class, for a frame that has no answer."""
+    return np.bincount(scheme.indices(truth).ravel(), minlength=VOID + 1)[: len(scheme.classes)]
+
+
+def overlaps(counts: np.ndarray, scheme: LabelScheme, unanswered: Any = 0) -> dict[str, Any]:
     """Return IoU in percent, of the classes that the reference or the answer holds."""
     confusion = counts.sum(0)
-    right, true = confusion.diagonal(), confusion.sum(1)
+    right, true = confusion.diagonal(), confusion.sum(1) + unanswered
     union = confusion.sum(0) + true - right
     iou = {scheme.classes[x]: float(100 * right[x] / union[x]) for x in np.flatnonzero(union)}
     if not iou:

@@ -13,6 +13,7 @@ from dense_tta_ros.data.source import Source
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Place, Sample
 from dense_tta_ros.settings import SensorSettings
+from dense_tta_ros.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,14 @@ class EvaluationPlan:
 
     @classmethod
     def of(
-        cls, sequence: Sequence, tasks: list[str], sensors: SensorSettings, range_m: Range | None
+        cls, sequence: Sequence, tasks: list[Task], sensors: SensorSettings, range_m: Range | None
     ) -> "EvaluationPlan":
         """Where there is no ground truth for depth, some range data is hidden to serve as that."""
         for segment, task in itertools.product(sequence.segments, tasks):
             segment.source.check_inputs(task)
-        headings = {task: _heading(sequence, task, range_m) for task in tasks}
-        every_image = "completion" not in tasks
-        if tasks != ["segmentation"]:
+        headings = {task.name: _heading(sequence, task, range_m) for task in tasks}
+        every_image = not any(task.needs_ranges for task in tasks)
+        if any(task.gives_depth for task in tasks):
             segments = [
                 replace(each, source=with_reference(each.source, sensors, every_image))
                 for each in sequence.segments
@@ -66,16 +67,16 @@ def _range_m(segment: Segment, chosen_m: Range | None) -> Range:
     return check_depth_range(*(chosen_m or segment.conditions.depth_range or DEPTH_RANGE_M))
 
 
-def _heading(sequence: Sequence, task: str, range_m: Range | None) -> dict[str, Any]:
+def _heading(sequence: Sequence, task: Task, range_m: Range | None) -> dict[str, Any]:
     sources = [each.source for each in sequence.segments]
     conditions = [each.conditions for each in sequence.segments]
-    schemes = {x.scheme().name for x in sources if task == "segmentation" and x.has_labels}
+    schemes = {x.scheme().name for x in sources if not task.gives_depth and x.has_labels}
     if len(schemes) > 1:
         raise InputError(f"one run cannot score both {' and '.join(sorted(schemes))} labels")
     kinds = [_reference(each, task) for each in sources]
     return {
         "source": sequence.name,
-        "task": task,
+        "task": task.name,
         "reference": " or ".join(sorted({*kinds} - {""})),
         "unscored": [each.name for each, kind in zip(sources, kinds, strict=True) if not kind],
         "labels": min(schemes, default=""),
@@ -85,8 +86,8 @@ def _heading(sequence: Sequence, task: str, range_m: Range | None) -> dict[str, 
     }
 
 
-def _reference(source: Source, task: str) -> str:
-    if task == "segmentation":
+def _reference(source: Source, task: Task) -> str:
+    if not task.gives_depth:
         return f"{source.label_scheme} labels" if source.has_labels else ""
     if source.has_truth:
         return "ground truth"

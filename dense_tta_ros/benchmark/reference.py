@@ -8,7 +8,7 @@ import numpy as np
 from dense_tta_ros.data.beams import cloud_beams, partial_cloud
 from dense_tta_ros.data.frames import read_captures
 from dense_tta_ros.data.source import Source
-from dense_tta_ros.methods.withhold import withheld_patches
+from dense_tta_ros.models.points import withheld_patches
 from dense_tta_ros.sensors.assembler import Capture
 from dense_tta_ros.sensors.filters import remove_see_through
 from dense_tta_ros.sensors.messages import Message, header, image_message, stamp_ns

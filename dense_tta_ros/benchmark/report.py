@@ -10,6 +10,7 @@ from dense_tta_ros.benchmark import REAL_TIME, tables
 from dense_tta_ros.benchmark.chart import chart_svg
 from dense_tta_ros.benchmark.scoreboard import Block
 from dense_tta_ros.labels import SCHEMES
+from dense_tta_ros.tasks import TASKS
 
 MAX_EVENTS = 200
 TEMPLATES = jinja2.Environment(
@@ -21,7 +22,7 @@ def report_page(results: dict[str, Any], blocks: list[list[Block]]) -> str:
     """`blocks` holds the frames of each of the results' runs."""
     runs = results["runs"]
     methods = [run["method"] for run in runs]
-    keys = [x for x in tables.HEADLINES[results["task"]] if any(x in run["mean"] for run in runs)]
+    keys = [x for x in TASKS[results["task"]].metrics if any(x in run["mean"] for run in runs)]
     charted = (keys or ["latency_ms" if results["mode"] == REAL_TIME else "predict_ms"])[0]
     title = tables.ACCURACY[charted][0] if keys else charted.replace("_", " ")
 

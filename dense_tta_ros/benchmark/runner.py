@@ -9,7 +9,6 @@ from dense_tta_ros.benchmark import LOCKSTEP
 from dense_tta_ros.benchmark.metrics import Range
 from dense_tta_ros.benchmark.plan import EvaluationPlan
 from dense_tta_ros.benchmark.results import Recorder
-from dense_tta_ros.benchmark.tables import HEADLINES
 from dense_tta_ros.data.sequences.sequence import Sequence
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.engine.meter import Meter, describe_run
@@ -24,11 +23,11 @@ def benchmark(
     out: Path | None = None,
 ) -> dict[str, Any]:
     """Run the methods side by side on one stream, and return what results.json holds."""
-    task = methods[0].task
+    task = methods[0].spec
     plan = EvaluationPlan.of(sequence, [task], methods[0].sensors, range_m)
-    heading = plan.headings[task] | {"mode": LOCKSTEP}
+    heading = plan.headings[task.name] | {"mode": LOCKSTEP}
     if heading["unscored"]:
-        lacks = "no labels" if task == "segmentation" else "neither ground_truth nor range data"
+        lacks = "neither ground_truth nor range data" if task.gives_depth else "no labels"
         raise InputError(f"{heading['unscored'][0]} has {lacks} to score against")
     engines = [Engine(settings) for settings in methods]
     recorder = Recorder(heading, [*map(describe_run, engines)], out)
@@ -39,8 +38,8 @@ def benchmark(
         raise
     recorder.write(complete=True)
     results = recorder.results(complete=True)
-    if HEADLINES[task][0] not in results["runs"][0]["mean"]:
-        lacks = "labelled pixel" if task == "segmentation" else "reference point in the depth range"
+    if task.metrics[0] not in results["runs"][0]["mean"]:
+        lacks = "reference point in the depth range" if task.gives_depth else "labelled pixel"
         raise InputError(f"{sequence.name} has no {lacks}")
     return results
 

@@ -7,14 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from dense_tta_ros.benchmark.metrics import depth_errors, label_counts, mistakes, overlaps
-from dense_tta_ros.frame import DepthPrediction, Place, Prediction
+from dense_tta_ros.benchmark.metrics import (
+    depth_errors,
+    label_counts,
+    mistakes,
+    overlaps,
+    unanswered_counts,
+)
+from dense_tta_ros.frame import DepthPrediction, LabelPrediction, Place, Prediction
 from dense_tta_ros.labels import LabelScheme
 from dense_tta_ros.outputs.pictures import strip_jpeg
 
 WARM_UP_FRAMES = 2
 TIMES = ("predict_ms", "learn_ms")
 PICTURED_SEGMENTS = 8
+STREAMED_ERRORS = ("mae_mm", "rmse_mm", "abs_rel", "delta1")
 
 Row = dict[str, Any]
 
@@ -30,6 +37,15 @@ class Block:
     pictured: int = 0
 
 
+@dataclass
+class _Streamed:
+    """A segment's references against the answers that were out in time for each."""
+
+    rows: list[Row] = field(default_factory=list)
+    counts: Any = 0
+    unanswered: Any = 0
+
+
 class Scoreboard:
     """`scheme` is that of the reference labels.
 
@@ -42,6 +58,7 @@ class Scoreboard:
         self.blocks: list[Block] = []
         self.finished = 0
         self._pictured: set[str] = set()
+        self._streamed: dict[tuple, _Streamed] = defaultdict(_Streamed)  # by round and segment
 
     def add(
         self,
@@ -66,6 +83,33 @@ class Scoreboard:
             block.picture, block.pictured = strip_jpeg(image, answer), len(block.rows)
             self._pictured.add(place.segment)
 
+    def add_streamed(
+        self,
+        place: Place,
+        answer: Prediction | None,
+        truth_m: np.ndarray | None = None,
+        labels: np.ndarray | None = None,
+    ) -> None:
+        """Score a frame's reference against the answer to any frame. None is wrong everywhere."""
+        own, scheme = self._streamed[place[:2]], self._scheme
+        if scheme and labels is not None:
+            if isinstance(answer, LabelPrediction) and answer.labels.shape == labels.shape:
+                own.counts += label_counts(answer, labels, scheme)
+            else:
+                own.unanswered += unanswered_counts(labels, scheme)
+        elif truth_m is not None:
+            if not (isinstance(answer, DepthPrediction) and answer.depth_m.shape == truth_m.shape):
+                answer = DepthPrediction.empty(truth_m.shape)
+            errors = depth_errors(answer, truth_m, place.range_m)
+            own.rows.append({f"streaming_{x}": errors[x] for x in STREAMED_ERRORS if errors})
+
+    def _streaming(self, key: tuple) -> Row:
+        own, scheme = self._streamed[key], self._scheme
+        if not (scheme and (np.any(own.counts) or np.any(own.unanswered))):
+            return _means(own.rows)
+        counts = np.zeros((1, *[len(scheme.classes)] * 2), int) + own.counts
+        return {"streaming_miou": overlaps(counts, scheme, own.unanswered)["miou"]}
+
     def add_dropped(self, place: Place, figures: Row) -> None:
         self._block(place).rows.append(figures)
 
@@ -85,14 +129,21 @@ class Scoreboard:
             grouped[block.place[:2]].append(block)
         segments = [
             {"name": name, "round": number, **self._figures(each, cold)}
+            | self._streaming((number, name))
             for (number, name), each in grouped.items()
         ]
 
         def overall(rounds: Container[int]) -> Row:
             chosen = [row for x in blocks if x.place.round in rounds for row in x.rows]
-            labelled = [x for x in segments if x["round"] in rounds and "miou" in x]
-            by_segment = _means({key: x[key] for key in ("miou", "macc")} for x in labelled)
-            return _frame_means(chosen, cold) | by_segment
+            keys, own = (
+                ("miou", "macc", "streaming_miou"),
+                [x for x in segments if x["round"] in rounds],
+            )
+            by_segment = _means({key: x[key] for key in keys if key in x} for x in own)
+            streamed = (
+                row for key in grouped if key[0] in rounds for row in self._streamed[key].rows
+            )
+            return _frame_means(chosen, cold) | _means(streamed) | by_segment
 
         numbers = sorted({block.place.round for block in blocks})
         counts = np.asarray(sum(block.counts for block in blocks))

@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 from dense_tta_ros.settings import Settings, load_settings
 from dense_tta_ros.settings.group import describe
+from dense_tta_ros.tasks import TASKS
 
 ACCURACY = {
     "miou": ("mIoU %", ".1f"),
@@ -22,6 +23,9 @@ ACCURACY = {
     "coverage_90": ("in 90% bound", ".1%"),
     "rmse_sure_mm": ("RMSE of surest 90%", ".1f"),
     "published": ("not NaN", ".1%"),
+    "streaming_miou": ("streaming mIoU %", ".1f"),
+    "streaming_mae_mm": ("streaming MAE mm", ".1f"),
+    "streaming_abs_rel": ("streaming AbsRel", ".4f"),
 }
 COSTS = {
     "predict_ms": ("predict ms", ".1f"),
@@ -33,19 +37,13 @@ COSTS = {
     "latency_p50_ms": ("latency p50 ms", ".0f"),
     "latency_p99_ms": ("latency p99 ms", ".0f"),
 }
-# What the papers give for each task, the headline first.
-HEADLINES = {
-    "completion": ("mae_mm", "rmse_mm"),
-    "depth": ("abs_rel", "delta1"),
-    "segmentation": ("miou", "macc"),
-}
 BRIEF = (
     *("miou", "mae_mm", "rmse_mm", "abs_rel", "coverage_90", "predict_ms", "learn_ms"),
-    *("learn_fraction", "answered", "latency_p50_ms"),
+    *("learn_fraction", "streaming_miou", "streaming_mae_mm", "answered", "latency_p50_ms"),
 )
 MAX_DROPPED_SHARE = 0.05
 INCOMPARABLE = (
-    "The methods answered different frames, so only a lockstep run compares their errors."
+    "The methods answered different frames, so compare their streaming errors, or use lockstep."
 )
 
 Run = dict[str, Any]
@@ -128,7 +126,7 @@ def changed_settings(run: Run) -> str:
 
 
 def summary_text(results: dict[str, Any]) -> str:
-    runs, headline = results["runs"], HEADLINES[results["task"]][0]
+    runs, headline = results["runs"], TASKS[results["task"]].metrics[0]
     tables = [means_table(runs, BRIEF)]
     if len(runs[0]["segments"]) > 1 and headline in runs[0]["mean"]:
         titles, rows, groups = domain_table(runs, headline)

@@ -17,7 +17,7 @@ def run(options: Namespace) -> None:
     settings = load_settings(selection.settings() | chosen_settings(options))
     sequence = selection.open()
     if sequence_file(options.source) or options.weather:
-        plan = EvaluationPlan.of(sequence, [settings.task], settings.sensors, None)
+        plan = EvaluationPlan.of(sequence, [settings.spec], settings.sensors, None)
         write_sequence(plan.sequence, plan.sensors, plan.every_image, options.out)
     elif options.set:
         raise InputError("one recording is copied as it is, so --set has nothing to change")

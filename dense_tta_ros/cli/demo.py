@@ -4,9 +4,10 @@ import shlex
 import tempfile
 from argparse import Namespace
 
-from dense_tta_ros.cli.options import default_tasks, selection_of
+from dense_tta_ros.cli.options import chosen_tasks, selection_of
 from dense_tta_ros.ros.launch.local import run_locally
 from dense_tta_ros.ros.launch.replay_plan import replay_plan
+from dense_tta_ros.tasks import task_list
 
 
 def run(options: Namespace) -> None:
@@ -15,7 +16,7 @@ def run(options: Namespace) -> None:
     arguments = {
         "sequence": str(options.source),
         "data": str(options.data or ""),
-        "tasks": ",".join(options.tasks or default_tasks(sequence.segments[0].source)),
+        "tasks": task_list(chosen_tasks(options, sequence.segments[0].source)),
         "method": f"frozen,{chosen.pop('method', 'auto')}",
         "model": options.model,
         "set": shlex.join(map("=".join, chosen.items())),

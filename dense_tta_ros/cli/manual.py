@@ -7,10 +7,11 @@ from tabulate import tabulate
 
 from dense_tta_ros.ros.launch.plan import LAUNCH_ARGUMENTS
 from dense_tta_ros.ros.launch.replay_plan import REPLAY_ARGUMENTS
-from dense_tta_ros.sensors.topics import output_prefix, outputs_of
+from dense_tta_ros.sensors.topics import outputs_of
 from dense_tta_ros.settings import CHANGEABLE, Settings
 from dense_tta_ros.settings.group import bounds, describe
-from dense_tta_ros.settings.methods import BASELINE_RATES, METHODS, PRESETS
+from dense_tta_ros.settings.methods import PRESETS
+from dense_tta_ros.tasks import DEPTH, SEGMENTATION, TASKS
 
 SIGNS = {"ge": "≥", "le": "≤", "lt": "<"}
 YAML_HEAD = """\
@@ -79,11 +80,12 @@ def reference_page() -> str:
             )
         )
     page = PAGE_HEAD + tabulate(rows, ("key", "default", "allowed", "meaning"), "github")
-    for name, preset in PRESETS.items():
+    by_task = {name: task.defaults for name, task in TASKS.items() if task.defaults}
+    for name, preset in (by_task | PRESETS).items():
         changes = "".join(f"- `{key}`: `{json.dumps(value)}`\n" for key, value in preset.items())
-        kind = "task" if name in METHODS else "method"
+        kind = "task" if name in TASKS else "method"
         page += f"\n\nThe {kind} `{name}` changes these defaults:\n\n{changes}"
-    rates = [(task, x, y) for task, each in BASELINE_RATES.items() for x, y in each.items() if y]
+    rates = [(name, x, y) for name, task in TASKS.items() for x, y in task.baselines.items() if y]
     return (
         f"{page}\n{BASELINES_HEAD}{tabulate(rates, ('task', 'method', '`rival_lr`'), 'github')}\n"
     )
@@ -91,8 +93,8 @@ def reference_page() -> str:
 
 def topics_page() -> str:
     outputs = [
-        (f"`{output_prefix(task)}{name}`", each.form, each.content)
-        for task in ("depth", "segmentation")
+        (f"`{task.topic_prefix}{name}`", each.form, each.content)
+        for task in (DEPTH, SEGMENTATION)
         for name, each in outputs_of(task).items()
     ]
     adapt, replay = (

@@ -7,6 +7,7 @@ from typing import Any
 from dense_tta_ros.data.sequences.selection import Selection
 from dense_tta_ros.data.source import Source
 from dense_tta_ros.models.downloads import BACKBONE, UnreachableModelError, model_folder
+from dense_tta_ros.tasks import COMPLETION, DEPTH, SEGMENTATION, Task, parse_tasks
 
 
 def selection_of(options: Namespace) -> Selection:
@@ -22,12 +23,15 @@ def chosen_settings(options: Namespace) -> dict[str, Any]:
     return given | dict(options.set)
 
 
-def default_tasks(source: Source) -> list[str]:
+def chosen_tasks(options: Namespace, source: Source) -> list[Task]:
+    """Return those that were named, or else what the source allows."""
+    if options.tasks:
+        return parse_tasks(",".join(options.tasks))
     if source.range_input == "none":
-        return ["depth", "segmentation"] if source.calibrated else ["segmentation"]
+        return [DEPTH, SEGMENTATION] if source.calibrated else [SEGMENTATION]
     try:
         model_folder(BACKBONE)
     except UnreachableModelError as error:
         print(f"Leaving out segmentation: {error}", file=sys.stderr)
-        return ["completion"]
-    return ["completion", "segmentation"]
+        return [COMPLETION]
+    return [COMPLETION, SEGMENTATION]

@@ -8,17 +8,17 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from dense_tta_ros.atomic import check_new
-from dense_tta_ros.cli.options import default_tasks
+from dense_tta_ros.cli.options import chosen_tasks
 from dense_tta_ros.data.bags.reading import Notes, is_bag
 from dense_tta_ros.data.bags.writing import check_bag_name, write_bag
 from dense_tta_ros.data.readers import open_source
 from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.engine.host import Host
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.offline.answering import Answered, answer_all
 from dense_tta_ros.offline.writers import CODECS, answer_messages, write_video
 from dense_tta_ros.sensors.topics import DEPTH_OUTPUTS
-from dense_tta_ros.settings import load_settings
-from dense_tta_ros.settings.tasks import task_settings
+from dense_tta_ros.settings.tasks import by_task, hosted_settings
 
 
 def run(options: Namespace) -> None:
@@ -28,14 +28,15 @@ def run(options: Namespace) -> None:
         raise InputError(f"--outputs takes some of {', '.join(DEPTH_OUTPUTS)}")
     whole = open_source(options.source, dict(options.topic))
     source = whole.first(options.frames) if options.frames else whole
-    tasks = options.tasks or default_tasks(source)
-    by_task = task_settings(",".join(tasks), options.method, options.model)
-    chosen = [load_settings(own | dict(options.set)) for own in by_task.values()]
-    if [each.task for each in chosen] != tasks:
+    tasks, given = chosen_tasks(options, source), dict(options.set)
+    if "task" in given and [given["task"]] != [task.name for task in tasks]:
         raise InputError("name the tasks with --tasks, not with --set")
-    for settings in chosen:
-        source.check_inputs(settings.task)
-    engines, times_s = [*map(Engine, chosen)], [time.perf_counter()]
+    named = by_task(tasks, options.method, options.model)
+    given |= {key: x for key, x in named.items() if key.partition(".")[2] not in given}
+    chosen, host = [hosted_settings(task, tasks, given) for task in tasks], Host(tasks)
+    for task in tasks:
+        source.check_inputs(task)
+    engines, times_s = [Engine(each, host) for each in chosen], [time.perf_counter()]
     stream = _timed(answer_all(source, engines), times_s)
 
     if video:

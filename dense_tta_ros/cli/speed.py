@@ -6,7 +6,6 @@ import json
 import multiprocessing
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
 
 from tabulate import tabulate
 from tqdm import tqdm
@@ -21,7 +20,6 @@ from dense_tta_ros.speed.case import MODELS, Case, Figures
 from dense_tta_ros.speed.python import time_python
 
 VERSION = 1
-GATHERING_S = 600
 # Beyond Python: what times each, and the package that it needs, which a bare GPU machine lacks.
 TIMERS = {
     "stages": ("speed.stages", "rosbags"),
@@ -31,7 +29,15 @@ TIMERS = {
 CASE = ("model", "method", "size", "points")
 TABLES = {
     "Python. F is a stock fp32 forward pass, and a frame is an answer and a learning step": (
-        *("precision", "stock_ms", "frozen_ms", "answer_p50_ms", "answer_p99_ms", "learn_p50_ms"),
+        *(
+            "precision",
+            "stock_ms",
+            "onnx_ms",
+            "frozen_ms",
+            "answer_p50_ms",
+            "answer_p99_ms",
+            "learn_p50_ms",
+        ),
         *("learn_p99_ms", "answer_f", "frame_f", "beside_ms", "per_second", "python_mb", "gpu_mb"),
     ),
     "Around the model": (
@@ -66,12 +72,12 @@ def run(options: Namespace) -> None:
     rows = [row for cases in tqdm(groups, disable=None) for row in _timed(cases, through)]
 
     for title, columns in TABLES.items():
-        if keys := [key for key in columns if key in rows[0]]:
+        if keys := [key for key in columns if any(key in row for row in rows)]:
             titles = [
                 *CASE,
                 *(key.replace("_f", "_F").replace("_", "\n", 1).replace("_", " ") for key in keys),
             ]
-            cells = [[row[key] for key in (*CASE, *keys)] for row in rows]
+            cells = [[row.get(key) for key in (*CASE, *keys)] for row in rows]
             digits = [".2f" if key.endswith("_f") else ".1f" for key in (*CASE, *keys)]
             print(f"\n{title}\n\n{tabulate(cells, titles, floatfmt=digits)}")
     print(f"\nLearning on every frame. {rows[0].get('hardware', '')}")
@@ -99,16 +105,6 @@ def _timed(cases: list[Case], through: list[str]) -> list[Figures]:
 
 
 def _in_python(cases: list[Case]) -> list[Figures]:
-    """The cases run at once, in processes of their own, as nodes do."""
-    context = multiprocessing.get_context("spawn")
-    with (
-        context.Manager() as manager,
-        ProcessPoolExecutor(len(cases), context, keep_freed_memory) as pool,
-    ):
-        gather = manager.Barrier(len(cases), timeout=GATHERING_S)
-        runs = [pool.submit(_time_beside_others, case, gather) for case in cases]
-        return [each.result() for each in runs]
-
-
-def _time_beside_others(case: Case, gather: Any) -> Figures:
-    return time_python(case, gather.wait)
+    """In a process of their own, for its peak memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), keep_freed_memory) as pool:
+        return pool.submit(time_python, cases).result()

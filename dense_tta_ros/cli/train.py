@@ -2,11 +2,13 @@
 
 from argparse import Namespace
 
+import torch
+
 from dense_tta_ros.cli.training_options import read_examples, seeded_on_device, workload
-from dense_tta_ros.engine.hardware import has_fast_bf16
+from dense_tta_ros.engine.host import LOG
 from dense_tta_ros.frame import Sample
-from dense_tta_ros.methods.losses import MAX_TARGET_M
-from dense_tta_ros.models.camera.dino import DinoNetwork, load_backbone
+from dense_tta_ros.inference.backbone import CompiledBackbone
+from dense_tta_ros.models.camera.dino import HEADS, dino_model, load_backbone
 from dense_tta_ros.models.completion.checkpoint import (
     FAMILIES,
     Checkpoint,
@@ -14,7 +16,11 @@ from dense_tta_ros.models.completion.checkpoint import (
     save_checkpoint,
 )
 from dense_tta_ros.models.completion.costdcnet import CostDcNet
-from dense_tta_ros.models.files import HEADS, ModelFile, read_model_file, restore, write_model_file
+from dense_tta_ros.models.files import ModelFile, read_model_file, restore, write_model_file
+from dense_tta_ros.models.losses import MAX_TARGET_M
+from dense_tta_ros.runtime import onnx_graphs
+from dense_tta_ros.runtime.devices import has_fast_bf16
+from dense_tta_ros.runtime.flat import fingerprint
 from dense_tta_ros.settings import load_settings
 from dense_tta_ros.training.batches import TrainingSet
 from dense_tta_ros.training.heads import train_head
@@ -27,13 +33,13 @@ STEPS_AND_SCENES = {"completion": (16_000, 1200), "depth": (3300, 300), "segment
 
 def run(options: Namespace) -> None:
     settings = load_settings({"task": options.task or "completion", **dict(options.set)})
-    task, out = settings.task, options.out
+    task, out = settings.spec, options.out
     device, rng = seeded_on_device(settings)
-    steps, scenes = workload(options, *STEPS_AND_SCENES[task])
+    steps, scenes = workload(options, *STEPS_AND_SCENES[task.name])
     batch = options.batch or BATCH_SIZES[device.type]
     start = "" if options.model == "packaged" else options.model
 
-    if task == "completion":
+    if task.needs_ranges:
         family = FAMILIES.get(options.model.lower() or "planenet")
         model = family() if family else load_checkpoint(start).model
         real = [example.sample for example in read_examples(options, settings, [""])]
@@ -48,16 +54,23 @@ def run(options: Namespace) -> None:
         return
 
     examples = read_examples(options, settings, options.labels)
-    network = DinoNetwork(task, load_backbone())
+    quality, backbone = "fast" if settings.quality == "fast" else "full", load_backbone()
+    name = next(x for x, head in HEADS.items() if (head.task, head.quality) == (task, quality))
+    camera_model = dino_model(HEADS[name], backbone.embeddings, backbone.encoder.layer)
+    (head,) = camera_model.network.head_layers()
     if options.model:
-        restore(network.head, read_model_file(task, start).model)
-    views = ViewSet.build(task, examples, scenes, rng, device)
+        restore(head, read_model_file(task, start, quality).model)
+    views = ViewSet.build(HEADS[name], examples, scenes, rng, device)
     bf16 = has_fast_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
 
     def save() -> None:
-        write_model_file(ModelFile(HEADS[task], network.head.state_dict(), {}, {}), out)
+        write_model_file(ModelFile(name, head.state_dict(), {}, {}), out)
 
-    train_head(task, network, views, steps, batch, rng, device, bf16, save)
+    compiled = None
+    if device.type == "cpu" and settings.precision == "auto" and onnx_graphs.is_installed():
+        identity = fingerprint(camera_model.eval().backbone_weights())
+        compiled = CompiledBackbone(camera_model, identity, torch.get_num_threads(), None, LOG)
+    train_head(camera_model.network, compiled, views, steps, batch, rng, device, bf16, save)
     print(f"Wrote {out}")
 
 

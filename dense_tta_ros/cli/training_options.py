@@ -9,8 +9,8 @@ import torch
 from dense_tta_ros.atomic import check_new
 from dense_tta_ros.data.frames import read_samples
 from dense_tta_ros.data.readers import EXPECTED, find_recordings, open_labelled
-from dense_tta_ros.engine.hardware import choose_device
 from dense_tta_ros.errors import InputError
+from dense_tta_ros.runtime.devices import choose_device
 from dense_tta_ros.settings import Settings
 from dense_tta_ros.training.views import Labelled
 
@@ -44,14 +44,13 @@ def read_examples(options: Namespace, settings: Settings, schemes: list[str]) ->
         scheme = schemes[index % len(schemes)].strip()
         sources += [open_labelled(path, dict(options.topic), scheme) for path in paths]
     stride = 1 + sum(source.frames for source in sources) // MAX_REAL_FRAMES
+    task = settings.spec
     examples: list[Labelled] = []
     for source in sources:
         # Depth learns from labels too, where the sky is.
-        labelled = settings.task == "segmentation" or (
-            source.has_labels and settings.task == "depth"
-        )
+        labelled = not task.gives_depth or (source.has_labels and not task.needs_ranges)
         if not labelled:
-            source.check_inputs(settings.task)
+            source.check_inputs(task)
         numbering = source.scheme() if labelled else None
         samples = itertools.islice(read_samples(source, settings.sensors), 0, None, stride)
         examples += [Labelled(sample, numbering) for sample in samples]

@@ -14,6 +14,7 @@ from dense_tta_ros.sensors.messages import Message, stamp_ns
 from dense_tta_ros.sensors.pairing import QUEUE_LENGTH
 from dense_tta_ros.sensors.whole_frames import REFERENCE_FIELDS
 from dense_tta_ros.settings import SensorSettings
+from dense_tta_ros.tasks import COMPLETION, DEPTH, SEGMENTATION
 
 DELAY_FRAMES = 10  # that an image waits for its range data, or for its reference
 DECODERS = {"ground_truth": decode_depth, "labels": decode_labels}
@@ -79,8 +80,8 @@ def read_captures(
     An image that pairs with no range data is left out, unless `every_image` asks for it.
     """
     ranged = source.range_input != "none"
-    task = "depth" if source.calibrated else "segmentation"
-    assembler = Assembler(settings, task="completion" if ranged and not every_image else task)
+    task = DEPTH if source.calibrated else SEGMENTATION
+    assembler = Assembler(settings, task=COMPLETION if ranged and not every_image else task)
     troubles, time_ns = _Troubles(source), 0
     unpaired: deque[Capture] = deque()  # as yet
 

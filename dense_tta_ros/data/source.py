@@ -10,6 +10,7 @@ from tqdm import tqdm
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.labels import LabelScheme, label_scheme
 from dense_tta_ros.sensors.messages import Message, stamp_ns
+from dense_tta_ros.tasks import Task
 
 RangeInput = Literal["points", "sparse_depth", "none"]
 
@@ -77,13 +78,13 @@ class Source:
     weather: tuple[str, ...] = ()
     origin: Callable[[], Iterable[object]] = tuple
 
-    def check_inputs(self, task: str) -> None:
+    def check_inputs(self, task: Task) -> None:
         lacks = {
-            "points or sparse_depth": task == "completion" and self.range_input == "none",
-            "camera_info or K.txt": task != "segmentation" and not self.calibrated,
+            "points or sparse_depth": task.needs_ranges and self.range_input == "none",
+            "camera_info or K.txt": task.gives_depth and not self.calibrated,
         }
         if missing := " and no ".join(name for name in lacks if lacks[name]):
-            raise InputError(f"{self.name} has no {missing}, which {task} needs")
+            raise InputError(f"{self.name} has no {missing}, which {task.name} needs")
 
     def scheme(self) -> LabelScheme:
         if not self.has_labels:

@@ -1,118 +1,221 @@
-"""From settings to the parts of a method."""
+"""From settings to a method, and to the parts that answer with it, train it and judge it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 
-from dense_tta_ros.engine.hardware import choose_precision, probe_frame
-from dense_tta_ros.engine.state import fingerprint
+from dense_tta_ros.engine.host import Host
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.methods.adapters import DualAdapted
+from dense_tta_ros.guard.guard import Guard
+from dense_tta_ros.guard.validation import Probe
+from dense_tta_ros.inference.backbone import CompiledBackbone
+from dense_tta_ros.inference.camera import CameraPredictor
+from dense_tta_ros.inference.completion import CompletionPredictor
+from dense_tta_ros.inference.statistics import BlendedStatistics, HazeStatistics, blended_layers
+from dense_tta_ros.inference.stream import CameraStream, Pacer
+from dense_tta_ros.inference.support import Interpolator
 from dense_tta_ros.methods.baselines.cotta import Cotta
 from dense_tta_ros.methods.baselines.dept import Dept
 from dense_tta_ros.methods.baselines.norm import Norm
 from dense_tta_ros.methods.baselines.proxytta import ProxyHeads, ProxyTta, ProxyTtaFast
 from dense_tta_ros.methods.baselines.tent import Tent
 from dense_tta_ros.methods.baselines.vdp import Vdp
-from dense_tta_ros.methods.camera_frozen import CameraPredictor
-from dense_tta_ros.methods.capr import Capr
-from dense_tta_ros.methods.contract import Learner, Predictor
-from dense_tta_ros.methods.frozen import ModelPredictor
-from dense_tta_ros.methods.interpolate import Interpolator
-from dense_tta_ros.methods.method import Method
-from dense_tta_ros.methods.method_runner import run_method
-from dense_tta_ros.methods.proxy import CrossAttentiveProxy
-from dense_tta_ros.methods.svdp import build_svdp
+from dense_tta_ros.methods.capr.live import Capr
+from dense_tta_ros.methods.capr.paper import CaprPaper
+from dense_tta_ros.methods.capr.proxy import CrossAttentiveProxy
+from dense_tta_ros.methods.learner import Learner, Replica, seeded
+from dense_tta_ros.methods.method import Frozen, Method
+from dense_tta_ros.methods.svdp.live import Svdp
+from dense_tta_ros.methods.svdp.paper import SvdpPaper
 from dense_tta_ros.models.camera.base import CameraModel
-from dense_tta_ros.models.camera.loading import load_camera_model
+from dense_tta_ros.models.camera.loading import full_size_model, load_camera_model
 from dense_tta_ros.models.camera.seeded import PREFIX
 from dense_tta_ros.models.completion.checkpoint import FAMILIES, Checkpoint, load_checkpoint
+from dense_tta_ros.runtime import onnx_graphs
+from dense_tta_ros.runtime.devices import PRECISIONS, half_precision, in_precision
+from dense_tta_ros.runtime.flat import fingerprint
 from dense_tta_ros.settings import Settings
-from dense_tta_ros.settings.methods import is_plain
 from dense_tta_ros.user_code import UserCode
 
-PREPARED = {"proxytta": ProxyTta, "proxytta-fast": ProxyTtaFast}  # these take a checkpoint
-BASELINES: dict[str, Callable[[Any], Method]] = {
+OF_A_MODEL = {
+    "frozen": Frozen,
     "norm": Norm,
     "tent": Tent,
     "cotta": Cotta,
     "vdp": Vdp,
     "dept": Dept,
-    **PREPARED,
 }
+OF_A_CHECKPOINT = {"proxytta": ProxyTta, "proxytta-fast": ProxyTtaFast}
+CAPR_FORMS = {"capr": Capr, "capr-paper": CaprPaper}
 
 
 class Parts(NamedTuple):
-    predictor: Predictor
-    learner: Learner | None
-    precision: torch.dtype
+    """`stream` is a camera model's, and `quality` the size that it sees."""
+
+    predictor: Probe | Interpolator
+    guard: Guard | None = None
+    precision: torch.dtype = torch.float32
     weights_hash: str = ""
+    stream: CameraStream | None = None
+    quality: str = "full"
 
 
-def assemble(settings: Settings, device: torch.device) -> Parts:
+def assemble(settings: Settings, device: torch.device, host: Host, log: Any) -> Parts:
     if settings.method == "interpolate":
-        return Parts(Interpolator(), None, torch.float32)
-    if settings.task == "completion":
+        return Parts(Interpolator())
+    if settings.spec.needs_ranges:
         return _completion(settings, device)
-    return _camera(settings, device, load_camera_model(settings))
+    return _camera(settings, device, host, log)
 
 
 def load_completion(name: str) -> Checkpoint:
     """A seeded model comes with a proxy and heads that are as random as itself."""
     if not (name.startswith(PREFIX) and (family := FAMILIES.get(name.removeprefix(PREFIX)))):
         return load_checkpoint(name)
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
+    with seeded(torch.device("cpu"), 0):
         model = family().eval()
         proxy = CrossAttentiveProxy(model.image_channels, model.depth_channels)
-        return Checkpoint(
-            model, proxy.state_dict(), ProxyHeads(model.bottleneck_channels).state_dict()
-        )
+        heads = ProxyHeads(model.bottleneck_channels)
+        return Checkpoint(model, proxy.state_dict(), heads.state_dict())
 
 
 def _completion(settings: Settings, device: torch.device) -> Parts:
     checkpoint = load_completion(settings.model)
-    model = checkpoint.model
+    model = checkpoint.model.to(device).requires_grad_(False)
     model.static &= settings.cuda_graphs
-    name = fingerprint(model.state_dict().values())
-    precision = choose_precision(settings, device, lambda x: ModelPredictor(model, device, x))
-    if settings.method == "frozen":
-        return Parts(ModelPredictor(model, device, precision), None, precision, name)
-    if is_plain(settings.task, settings.method):
-        given = checkpoint if settings.method in PREPARED else model
-        model.to(device).requires_grad_(False)
-        return Parts(*_plain(given, settings, device, precision), precision, name)
-    predictor = ModelPredictor(DualAdapted(checkpoint), device, precision)
-    learner = Capr(checkpoint, settings, device)
-    return Parts(predictor, learner, precision, name)
+    weights_hash = fingerprint(model.state_dict().values())
+    precision = PRECISIONS.get(settings.precision, torch.float32)  # metres need all their digits
+    makers: dict[str, Any] = {
+        name: partial(kind, checkpoint) for name, kind in OF_A_CHECKPOINT.items()
+    }
+    makers |= {name: partial(kind, checkpoint, settings.capr) for name, kind in CAPR_FORMS.items()}
+    _, replica = _method(settings, model, makers, device, precision)
+    share = settings.capr.withheld_share * settings.guard.enabled
+    guard = _guard(settings, replica, lambda each: CompletionPredictor(each, share, settings.seed))
+    return Parts(CompletionPredictor(replica(0)), guard, precision, weights_hash)
 
 
-def _camera(settings: Settings, device: torch.device, model: CameraModel) -> Parts:
-    model.static &= settings.cuda_graphs or device.type == "cpu"
-    probe = model.shrunk()
-    name = fingerprint(model.state_dict().values())
+def _camera(settings: Settings, device: torch.device, host: Host, log: Any) -> Parts:
+    paced = settings.quality == "auto" and host.live and device.type == "cpu"
+    if settings.quality == "auto":
+        settings = settings.model_copy(update={"quality": "fast" if paced else "full"})
+    model = load_camera_model(settings)
+    weights_hash, network = fingerprint(model.state_dict().values()), model.network
+    network.static &= settings.cuda_graphs or device.type == "cpu"
+    precision = _checked_precision(settings, model.to(device), device)
+    teacher = full_size_model(settings, model) if settings.method == "svdp" else None
+    makers: dict[str, Callable[[], Method]] = {
+        "svdp": partial(Svdp, model, settings.svdp, settings.seed, teacher is not None),
+        "svdp-paper": partial(SvdpPaper, model, settings.svdp, settings.seed),
+    }
+    method, replica = _method(settings, model, makers, device, precision)
+
+    frozen = _leaves_backbone(method, model)
+    watched = bool(method.min_shift or (method.stream_statistics and blended_layers(network)))
+    haze = HazeStatistics(device, method.dehaze) if method.dehaze or watched else None
+    if frozen:
+        pacer = Pacer(log) if paced and network.any_size and not settings.input_size else None
+        stream = _shared_stream(
+            settings, model, CameraStream(model, device, haze, None, pacer), host, log
+        )
+    else:
+        stream = CameraStream(model, device, haze)
+        log.info(
+            f"{settings.method} changes this model's backbone, so it gets its own pass, in torch"
+        )
+    if method.built_in and settings.svdp.trained != "all" and not stream.backbone:
+        model.store_fixed_weights(precision)
+    if teacher:
+        teacher.to(device).network.share_backbone(network)
+
+    answering = replica(0)
+    blended = answering.method.model.network, method.stream_statistics, device
+    statistics = BlendedStatistics(*blended) if watched else None
+    predictor = CameraPredictor(answering, stream, frozen, statistics)
+    guard = _guard(
+        settings, replica, lambda each: CameraPredictor(each, stream, frozen, None, teacher)
+    )
+    return Parts(predictor, guard, precision, weights_hash, stream, settings.quality)
+
+
+def _method(
+    settings: Settings,
+    model: Any,
+    makers: dict[str, Any],
+    device: torch.device,
+    precision: torch.dtype,
+) -> tuple[Method, Callable[[int], Replica]]:
+    """Return the method, and what makes its numbered copies."""
+    blamed: Any = nullcontext
+    if code := UserCode.named(settings.method):
+        kind, blamed = code.load(), code.blamed
+        if not (isinstance(kind, type) and issubclass(kind, Method)):
+            raise InputError(f"{code} must be a subclass of dense_tta_ros.methods.method.Method")
+        make = partial(kind, model)
+    else:
+        make = makers.get(settings.method) or partial(OF_A_MODEL[settings.method], model)
+    with seeded(device, settings.seed), blamed():
+        method = make().to(device)
+    if method.learns and not method.learnt_weights():
+        raise InputError(f"method {settings.method} has a loss, but no parameter requires_grad")
+    return method, lambda role: Replica(method, device, precision, 3 * settings.seed + role, blamed)
+
+
+def _guard(
+    settings: Settings, replica: Callable[[int], Replica], probe: Callable[[Replica], Probe]
+) -> Guard | None:
+    if not (student := replica(1)).method.learns:
+        return None
+    return Guard(Learner(student, settings.rival_lr), probe(replica(2)), settings)
+
+
+@torch.no_grad()
+def _checked_precision(settings: Settings, model: CameraModel, device: torch.device) -> torch.dtype:
+    """Try the model. Follow the setting, and for auto take half precision if the answer holds."""
     try:
-        CameraPredictor(probe, device, torch.float32).predict(probe_frame())
+        model.meaning.check(expected := model(values := model.trial_input()))
     except (RuntimeError, TypeError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"model {settings.model} fails on a test image: {reason}") from None
-    precision = choose_precision(settings, device, lambda x: CameraPredictor(probe, device, x))
-    if settings.method == "frozen":
-        model.store_fixed_weights(precision)
-        return Parts(CameraPredictor(model, device, precision), None, precision, name)
-    if is_plain(settings.task, settings.method):
-        return Parts(*_plain(model.to(device), settings, device, precision), precision, name)
-    return Parts(*build_svdp(model, settings, device, precision), precision, name)
+    if settings.precision != "auto":
+        return PRECISIONS[settings.precision]
+    if (half := half_precision(device)) == torch.float32:
+        return half
+    with in_precision(device, half):
+        output = model(values)
+    return half if model.is_close(output, expected) else torch.float32
 
 
-def _plain(
-    model: Any, settings: Settings, device: torch.device, precision: torch.dtype
-) -> tuple[Predictor, Learner | None]:
-    if not (code := UserCode.named(settings.method)):
-        return run_method(partial(BASELINES[settings.method], model), settings, device, precision)
-    kind = code.load()
-    if not (isinstance(kind, type) and issubclass(kind, Method)):
-        raise InputError(f"{code} must be a subclass of dense_tta_ros.methods.method.Method")
-    return run_method(partial(kind, model), settings, device, precision, code.blamed)
+def _leaves_backbone(method: Method, model: CameraModel) -> bool:
+    layers, learnt = {*model.network.head_layers()}, {*method.learnt_weights().values()}
+    blended = blended_layers(model.network) if method.stream_statistics else []
+    return method.built_in and not learnt & {*model.backbone_weights()} and layers >= {*blended}
+
+
+def _shared_stream(
+    settings: Settings, model: CameraModel, own: CameraStream, host: Host, log: Any
+) -> CameraStream:
+    """Return another task's stream if its passes are the same as those of `own`."""
+    shareable = host.shares_a_backbone and model.network.any_size
+    if shareable:
+        model.pixel_range = None  # segmentation's size
+    identity = fingerprint(model.backbone_weights())
+    key = (identity, settings.precision, *own.behaviour)
+    if shareable and (found := host.streams.get(key)):
+        model.network.share_backbone(found.model.network)
+        log.info("one backbone pass an image serves depth and segmentation")
+        return found
+    if host.shares_a_backbone and (host.streams or not shareable):
+        log.info("its backbone or input is not the other task's, so it gets its own pass")
+    host.streams[key] = own
+    if own.device.type == "cpu" and settings.precision == "auto":
+        if onnx_graphs.is_installed():
+            threads = min(host.cores.count, host.threads(settings) * (2 if shareable else 1))
+            cores = host.cores if host.live else None
+            own.backbone = CompiledBackbone(model, identity, threads, cores, log)
+        else:
+            log.warning("the backbone stays in torch: install onnxruntime and onnx for speed")
+    return own

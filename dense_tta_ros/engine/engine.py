@@ -1,26 +1,27 @@
 """Predict and learn."""
 
+import itertools
 import math
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 import torch
-from torch import Tensor
 
-from dense_tta_ros.engine.assembly import assemble
-from dense_tta_ros.engine.calibration import bound_factor, calibrated
-from dense_tta_ros.engine.domains import Memory
-from dense_tta_ros.engine.guard import Guard
-from dense_tta_ros.engine.hardware import PRECISIONS, choose_device
-from dense_tta_ros.engine.state import StateFile
+from dense_tta_ros.engine.assembly import Parts, assemble
+from dense_tta_ros.engine.host import LOG, Host
+from dense_tta_ros.engine.state import StateFile, WrongWeightsError
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import DepthPrediction, Frame, Prediction
-from dense_tta_ros.methods.contract import AdaptivePredictor
+from dense_tta_ros.guard.domains import Memory
+from dense_tta_ros.guard.guard import Choice, Guard
+from dense_tta_ros.guard.rules import bound_factor, calibrated
+from dense_tta_ros.models.files import packaged_file, packaged_files
+from dense_tta_ros.runtime.devices import PRECISIONS, choose_device, finish_work, on_stream
+from dense_tta_ros.runtime.graphs import free_memory
 from dense_tta_ros.settings import Settings, check_changes
 
 
@@ -31,60 +32,86 @@ class Engine:
         frozen: set it to stop learning. What has been learnt goes on answering.
         guard: None for a method that does not learn.
         memory: what has been learnt.
+        answered: what made the last answer.
         weights_hash: of the source model, whatever file it came from. Empty with no model.
         predict_s, learn_s, steps: totals since the start.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, host: Host | None = None, log: Any = LOG) -> None:
         self.settings, self.device = settings, choose_device(settings.device)
+        self.host, self._log = host or Host(), log
         self.frozen, self._changing = False, threading.Lock()
         self.predict_s, self.learn_s, self.steps = 0.0, 0.0, 0
         self._answer_stream = self._learn_stream = None
         if self.device.type == "cuda":
             self._answer_stream = torch.cuda.Stream(self.device, priority=-1)
             self._learn_stream = torch.cuda.Stream(self.device)
-        self.restart()
+        self._adopt(self._assemble(settings))
 
     def restart(self) -> None:
         """Become a new engine, random numbers and all. No other thread may be using this one."""
-        self._predictor, learner, precision, self.weights_hash = assemble(
-            self.settings, self.device
-        )
-        self.precision = next(name for name, each in PRECISIONS.items() if each == precision)
-        self.guard = Guard(learner, self.settings) if learner else None
+        self._adopt(self._assemble(self.settings))
+        if self.parts.stream:
+            self.parts.stream.forget()
+        free_memory()
+
+    def _assemble(self, settings: Settings, alone: bool = False) -> Parts:
+        host, log = (self.host.alone(), LOG) if alone else (self.host, self._log)
+        with host.turn:
+            parts = assemble(settings, self.device, host, log)
+        finish_work(self.device)
+        return parts
+
+    def _adopt(self, parts: Parts) -> None:
+        self.parts, self.guard, self.weights_hash = parts, parts.guard, parts.weights_hash
         self.memory: Memory = []
-        self._loaded: Tensor | None = None
-        if self.device.type == "cuda":
-            torch.cuda.current_stream(self.device).synchronize()
+        self.answered = Choice()
+
+    @property
+    def precision(self) -> str:
+        """That of the model's backbone."""
+        compiled = self.parts.stream and self.parts.stream.backbone
+        own = next(name for name, each in PRECISIONS.items() if each == self.parts.precision)
+        return (compiled and compiled.precision) or own
 
     def predict(self, frame: Frame) -> Prediction:
-        start = time.perf_counter()
-        with _on(self._answer_stream):
-            weights, domain = self.guard.choose(self.memory, frame) if self.guard else (None, None)
-            prediction = self._answer(frame, weights)
-            finite = self._is_finite(prediction)
-            if not finite and domain and self.guard:
-                prediction, domain = self._answer(frame, self.guard.source), None
-                finite = self._is_finite(prediction)
-                if finite:  # so the fault is the weights', and not the frame's
-                    self.guard.note_rollback("an answer was not finite")
-                    self._remember([x for x in self.memory if weights not in {x.served, x.base}])
+        start, predictor, guard = time.perf_counter(), self.parts.predictor, self.guard
+        with on_stream(self._answer_stream):
+            choice = guard.choose(self.memory, frame) if guard else Choice()
+            finite = self._is_finite(prediction := predictor.predict(frame, choice.weights))
+            if not finite and guard and choice.weights is not guard.source:
+                faulty, choice = choice.weights, guard.unadapted
+                if finite := self._is_finite(prediction := predictor.predict(frame, guard.source)):
+                    guard.note_rollback("an answer was not finite")
+                    with self._changing:
+                        self.memory = [
+                            x for x in self.memory if faulty not in {x.active, x.fallback}
+                        ]
         if not finite:
             raise InputError("the model's answer to this frame is not finite")
         if isinstance(prediction, DepthPrediction):
-            prediction = calibrated(prediction, bound_factor(domain), self.settings.task)
-        self.predict_s += time.perf_counter() - start
+            prediction = calibrated(prediction, bound_factor(choice.domain), self.settings.spec)
+        self.answered, self.predict_s = choice, self.predict_s + time.perf_counter() - start
         return prediction
+
+    @property
+    def is_learning(self) -> bool:
+        return not self.frozen and bool(self.settings.learn_share or not self.host.live)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether `learn` has anything to do: restored weights are validated even when frozen."""
+        return bool(self.guard) and (self.is_learning or any(x.pending for x in self.memory))
 
     def learn(self, frame: Frame, prediction: Prediction) -> bool:
         """Learn from a frame and its answer, and say whether it got a step."""
-        if self.guard is None or self.frozen:
+        if not (self.guard and self.has_work):
             return False
-        before, start = self.memory, time.perf_counter()
-        with _on(self._learn_stream):
-            after, stepped = self.guard.learn(before, frame, prediction.evidence)
+        before, learning, start = self.memory, self.is_learning, time.perf_counter()
+        with on_stream(self._learn_stream):
+            after, stepped = self.guard.learn(before, frame, prediction.evidence, learning)
         with self._changing:
-            if self.memory is before and not self.frozen:
+            if self.memory is before and not (learning and self.frozen):
                 self.memory = after
         self.learn_s, self.steps = self.learn_s + time.perf_counter() - start, self.steps + stepped
         return stepped
@@ -93,21 +120,63 @@ class Engine:
         """Answer a frame and then learn from it, as every lockstep run does."""
         if self.settings.range_input == "none":
             frame = frame.without_ranges()
-        answer = self.predict(frame)
-        self.learn(frame, answer)
+        with self.host.turn:
+            answer = self.predict(frame)
+            self.learn(frame, answer)
         return replace(answer, evidence=None)
 
     def reset(self) -> None:
         """Forget all that has been learnt, the optimiser's state too."""
-        self._remember([])
+        with self._changing:
+            self.memory = []
 
     def save(self, path: Path | str) -> None:
-        self._state_file(path).write(self.memory)
+        self._state_file(path, self.parts).write(self.memory)
 
     def restore(self, path: Path | str) -> None:
-        with _on(self._learn_stream):
-            memory = self._state_file(path).read()
-        self._remember(memory)
+        """Load a state. If it needs other packaged weights, no other thread may be answering."""
+        try:
+            parts, memory = self.parts, self._read(path, self.parts)
+        except WrongWeightsError as refusal:
+            if not (found := self._parts_that_fit(path)):
+                raise refusal from None
+            parts, memory = found
+            self._adopt(parts)
+        with self._changing:
+            self.memory = self.require_guard().admitted(memory)
+
+    def _read(self, path: Path | str, parts: Parts) -> Memory:
+        with on_stream(self._learn_stream):
+            return self._state_file(path, parts).read()
+
+    def _parts_that_fit(self, path: Path | str) -> tuple[Parts, Memory] | None:
+        for settings in self._alternatives():
+            parts = self._assemble(settings, alone=True)
+            try:
+                memory = self._read(path, parts)
+            except WrongWeightsError:
+                continue
+            how = f"quality={parts.quality} and svdp.trained={settings.svdp.trained}"
+            self._log.warning(
+                f"{path} was learnt with {Path(settings.model).name} and {how}, so those run, with "
+                "a backbone pass of their own: move the file to start afresh"
+            )
+            return parts, memory
+        return None
+
+    def _alternatives(self) -> Iterator[Settings]:
+        """Yield the settings that may have written a state where these now stand."""
+        settings, task = self.settings, self.settings.spec
+        models: list[dict[str, str]] = [{}] if settings.model else []
+        for file in () if settings.model else packaged_files(task):
+            quality = "fast" if file == packaged_file(task, "fast") else "full"
+            models.append({"model": str(file), "quality": quality})
+        widens = settings.method == "svdp" and settings.svdp.trained == "head"
+        for model, trained in itertools.product(
+            models, [settings.svdp.trained, *["light"] * widens]
+        ):
+            svdp = settings.svdp.model_copy(update={"trained": trained})
+            yield settings.model_copy(update={**model, "svdp": svdp})
 
     def change(self, settings: Settings) -> None:
         """Take new values of the settings that may change at run time."""
@@ -121,35 +190,12 @@ class Engine:
             raise InputError(f"the method {self.settings.method} learns nothing, so has no state")
         return self.guard
 
-    def _answer(self, frame: Frame, weights: Tensor | None) -> Prediction:
-        if weights is not None and weights is not self._loaded:
-            cast(AdaptivePredictor, self._predictor).flat.values.copy_(weights)
-            self._loaded = weights
-        return self._predictor.predict(frame)
-
     def _is_finite(self, prediction: Prediction) -> bool:
         if not isinstance(prediction, DepthPrediction):
             return math.isfinite(prediction.uncertainty.max())
-        bound_m = 0 if self.settings.method == "interpolate" else prediction.uncertainty_m.max()
+        bound_m = prediction.uncertainty_m.max() if self.weights_hash else 0
         return math.isfinite(prediction.depth_m.max() + bound_m)
 
-    def _remember(self, memory: Memory) -> None:
-        with self._changing:
-            self.memory = memory
-
-    def _state_file(self, path: Path | str) -> StateFile:
-        source, flat = self.require_guard().source, cast(AdaptivePredictor, self._predictor).flat
-        return StateFile(Path(path).expanduser(), self.weights_hash, flat, source)
-
-
-@contextmanager
-def _on(stream: torch.cuda.Stream | None) -> Iterator[None]:
-    """Work on a CUDA stream, and finish, so that the other stream may use the results."""
-    if stream is None:
-        yield
-        return
-    try:
-        with torch.cuda.device(stream.device), torch.cuda.stream(stream):
-            yield
-    finally:
-        stream.synchronize()
+    def _state_file(self, path: Path | str, parts: Parts) -> StateFile:
+        learner = (parts.guard or self.require_guard()).learner
+        return StateFile(Path(path).expanduser(), parts.weights_hash, learner.flat, learner.source)

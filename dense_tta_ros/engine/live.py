@@ -2,20 +2,25 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from typing import Generic, Protocol, TypeVar
-
-import torch
+from contextlib import nullcontext
+from typing import Any, Generic, Protocol, TypeVar
 
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.frame import Frame, Prediction
+from dense_tta_ros.runtime.cores import use_threads
 
-MAX_PAUSE_S = 2.0  # in one step, so that learning goes on when answering fills all the time
 MAX_REST_S = 60.0
+HELD_CAPTURES = 6  # in case another task's pass is on one of them
+VALIDATING_SHARE = 0.5  # of the time, for restored weights while `learn_share` is 0
 DROPPED, SKIPPED = "dropped a frame", "skipped a learning step"
 
 
 class Undecoded(Protocol):
+    @property
+    def stamp_ns(self) -> int: ...
+
     def decode(self) -> Frame: ...
 
 
@@ -24,26 +29,27 @@ C = TypeVar("C", bound=Undecoded)
 
 
 class _Mailbox(Generic[T]):
-    """Holds one item. A newer one replaces it."""
+    """Holds the newest items. `passed_over` counts those that were never taken."""
 
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._item: T | None = None
-        self._closed = False
+    def __init__(self, size: int = 1) -> None:
+        self._changed, self._items = threading.Condition(), deque[T](maxlen=size)
+        self._closed, self.passed_over = False, 0
 
-    def put(self, item: T) -> bool:
-        """Return whether it replaced one."""
+    def put(self, item: T) -> None:
         with self._changed:
-            replaced, self._item = self._item is not None, item
+            self.passed_over += len(self._items) == self._items.maxlen
+            self._items.append(item)
             self._changed.notify()
-            return replaced
 
-    def take(self) -> T | None:
-        """Wait for an item. None means that the mailbox is closed."""
+    def take(self, preferred: Callable[[T], bool] = lambda _: False) -> T | None:
+        """Wait for the newest, unless an older one is preferred. None means that it is closed."""
         with self._changed:
-            self._changed.wait_for(lambda: self._item is not None or self._closed)
-            item, self._item = self._item, None
-            return None if self._closed else item
+            self._changed.wait_for(lambda: self._items or self._closed)
+            if self._closed:
+                return None
+            while not preferred(item := self._items.popleft()) and self._items:
+                self.passed_over += 1
+            return item
 
     def close(self) -> None:
         with self._changed:
@@ -55,8 +61,12 @@ class LiveEngine(Generic[C]):
     """Answers the newest capture in one thread, and learns from the newest answered in another.
 
     An exception costs only the frame that raised it: `on_error` gets the consequence and the
-    exception, and the thread goes on. `to_learn` may swap a frame for a fuller one, or for None
-    to pass it over.
+    exception, and the thread goes on. `on_start` hears of each capture that is to be answered.
+    `to_learn` may swap a frame for a fuller one, or for None to pass it over.
+
+    Attributes:
+        learned: how many frames got a step.
+        waited_s: how long learning has given way to answers.
     """
 
     def __init__(
@@ -65,23 +75,34 @@ class LiveEngine(Generic[C]):
         on_answer: Callable[[C, Frame, Prediction], None],
         on_error: Callable[[str, Exception], None],
         to_learn: Callable[[Frame], Frame | None] = lambda frame: frame,
+        on_start: Callable[[C], None] = lambda capture: None,
     ) -> None:
-        self._engine = engine
-        self._on_answer, self._on_error, self._to_learn = on_answer, on_error, to_learn
-        self._captures, self._frames = _Mailbox[C](), _Mailbox[tuple[Frame, Prediction]]()
-        self._stopping, self._not_answering = threading.Event(), threading.Event()
-        self._not_answering.set()
-        self._paused_s = 0.0
-        self.overtaken = self.learned = 0
-        self._cpu_threads = torch.get_num_threads()
+        self._engine, self._cores = engine, engine.host.cores
+        self._on_answer, self._on_error = on_answer, on_error
+        self._to_learn, self._on_start = to_learn, on_start
+        self._captures = _Mailbox[C](HELD_CAPTURES if engine.host.shares_a_backbone else 1)
+        self._frames, self._stopping = _Mailbox[tuple[Frame, Prediction]](), threading.Event()
+        self.learned, self.waited_s = 0, 0.0
+        self._owed_since_s: float | None = None
+        self._cpu_threads = engine.host.threads(engine.settings)
         self._threads = [threading.Thread(target=self._answer, name="predict")]
         if engine.guard:
             self._threads.append(threading.Thread(target=self._learn, name="learn"))
         for thread in self._threads:
             thread.start()
 
+    @property
+    def overtaken(self) -> int:
+        return self._captures.passed_over
+
+    @property
+    def starved_s(self) -> float:
+        """How long the learner has been at frames without getting through one."""
+        since_s = self._owed_since_s
+        return time.monotonic() - since_s if since_s and self._engine.has_work else 0.0
+
     def submit(self, capture: C) -> None:
-        self.overtaken += self._captures.put(capture)
+        self._captures.put(capture)
 
     def close(self) -> None:
         self._stopping.set()
@@ -91,49 +112,47 @@ class LiveEngine(Generic[C]):
             thread.join()
 
     def _answer(self) -> None:
-        _use_cpu_threads(self._cpu_threads)
-        while capture := self._captures.take():
-            self._not_answering.clear()
-            try:
-                frame = capture.decode()
-                prediction = self._engine.predict(frame)
-                self._on_answer(capture, frame, prediction)
-                self._frames.put((frame, prediction))
-            except Exception as error:
-                self._on_error(DROPPED, error)
-            self._not_answering.set()
+        use_threads(self._cpu_threads, self._engine.settings.cpu_use == "spare")
+        while capture := self._captures.take(self._has_a_pass):
+            with self._cores.working(self._cpu_threads):
+                try:
+                    self._on_start(capture)
+                    frame = capture.decode()
+                    prediction = self._engine.predict(frame)
+                    self._on_answer(capture, frame, prediction)
+                    self._frames.put((frame, prediction))
+                except Exception as error:
+                    self._on_error(DROPPED, error)
+
+    def _has_a_pass(self, capture: C) -> bool:
+        """Tasks that each took their own newest frame would never share a pass."""
+        if not (self._engine.host.shares_a_backbone and (stream := self._engine.parts.stream)):
+            return False
+        begun = stream.newest
+        return bool(begun and len(begun.users) == 1 and begun.frame.stamp_ns == capture.stamp_ns)
 
     def _learn(self) -> None:
-        _use_cpu_threads(max(1, self._cpu_threads // 2))
+        engine = self._engine
+        use_threads(self._cpu_threads // 2, engine.settings.cpu_use == "spare")
         while answered := self._frames.take():
-            start, self._paused_s = time.monotonic(), 0.0
-            if not (share := self._engine.settings.learn_share):
+            if not engine.has_work:
+                self._owed_since_s = None
                 continue
+            self._owed_since_s = self._owed_since_s or time.monotonic()
+            start_s, turn = time.monotonic(), None
             try:
                 if not (frame := self._to_learn(answered[0])):
                     continue
-                start = time.monotonic()
-                # Autograd calls these hooks at nearly every operation, forward and backward.
-                with torch.autograd.graph.saved_tensors_hooks(self._give_way, self._give_way):
-                    self.learned += self._engine.learn(frame, answered[1])
+                start_s = time.monotonic()
+                giving_way: Any = (
+                    self._cores.learning if engine.device.type == "cpu" else nullcontext
+                )
+                with giving_way() as turn:
+                    self.learned += engine.learn(frame, answered[1])
             except Exception as error:
                 self._on_error(SKIPPED, error)
-            worked_s = time.monotonic() - start - self._paused_s
-            self._stopping.wait(min(MAX_REST_S, worked_s * (1 / share - 1) - self._paused_s))
-
-    def _give_way(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Hold a learning step on the CPU while a frame is being answered, up to a limit.
-
-        A low thread priority would not do: starved while it holds the interpreter lock, the
-        learner would stall the answers too.
-        """
-        if tensor.is_cpu and not self._not_answering.is_set():
-            start = time.monotonic()
-            self._not_answering.wait(MAX_PAUSE_S - self._paused_s)
-            self._paused_s += time.monotonic() - start
-        return tensor.detach()
-
-
-def _use_cpu_threads(count: int) -> None:
-    torch.get_num_threads()  # a thread's first call into torch would undo an earlier setting
-    torch.set_num_threads(count)
+            waited_s, share = turn.waited_s if turn else 0, engine.settings.learn_share
+            self._owed_since_s, self.waited_s = None, self.waited_s + waited_s
+            worked_s = time.monotonic() - start_s - waited_s
+            rest_s = worked_s * (1 / (share or VALIDATING_SHARE) - 1) - waited_s
+            self._stopping.wait(min(MAX_REST_S, rest_s))

@@ -9,7 +9,7 @@ import numpy as np
 
 from dense_tta_ros import __version__
 from dense_tta_ros.engine.engine import Engine
-from dense_tta_ros.engine.hardware import hardware_name
+from dense_tta_ros.runtime.devices import hardware_name
 
 COSTS = ("predict_ms", "learn_ms", "learn_fraction")
 
@@ -22,6 +22,7 @@ def describe_run(engine: Engine) -> dict[str, Any]:
         "weights_sha256": engine.weights_hash,
         "device": str(engine.device),
         "precision": engine.precision,
+        "quality": engine.parts.quality,
         "hardware": hardware_name(engine.device),
         "software": software_versions(),
         "settings": settings.model_dump(),
@@ -29,7 +30,9 @@ def describe_run(engine: Engine) -> dict[str, Any]:
 
 
 def software_versions() -> dict[str, str]:
-    libraries = {x: importlib.metadata.version(x) for x in ("torch", "transformers", "numpy")}
+    names = ("torch", "transformers", "numpy", "onnxruntime")
+    found = {x: next(iter(importlib.metadata.distributions(name=x)), None) for x in names}
+    libraries = {name: each.version for name, each in found.items() if each}
     others = {"opencv": cv2.__version__, "python": platform.python_version()}
     return {"dense_tta_ros": __version__, **libraries, **others}
 
@@ -45,11 +48,11 @@ class Meter:
 
     def read(self) -> dict[str, Any]:
         """Return what has happened since the last reading."""
-        guard, memory, totals = self._engine.guard, self._engine.memory, self._totals()
+        guard, totals = self._engine.guard, self._totals()
         figures = dict(zip(COSTS, (totals - self._before).tolist(), strict=True))
         self._before = totals
         if guard:
-            figures["adapted_share"] = float(memory[0].trust) if memory else 0.0
+            figures["adapted_share"] = float(self._engine.answered.share)
             if guard.rollbacks > (self._rollbacks if guard is self._guard else 0):
                 figures["rollback"] = guard.last_rollback
             self._guard, self._rollbacks = guard, guard.rollbacks

@@ -1,1 +1,1 @@
-"""One file a method, and the parts that they share."""
+"""The methods, which all take the form of `method.Method`, and the learner that trains them."""

@@ -1,4 +1,4 @@
-"""An image with its colours disturbed and its geometry kept."""
+"""Harder views for a student: with the colours disturbed, or partly hidden."""
 
 from typing import NamedTuple
 
@@ -26,13 +26,14 @@ class Masking(NamedTuple):
     hidden: float
 
 
-def masked_view(
-    values: Tensor, shape: Shape, masking: Masking, generator: torch.Generator
-) -> Tensor:
-    """Shrink a (1, 3, H, W) input to `shape`, and fill random blocks with its mean colour."""
-    small = F.interpolate(values, shape, mode="bilinear", antialias=True)
+def random_blocks(shape: Shape, masking: Masking, generator: torch.Generator) -> Tensor:
+    """Return a coarse (1, 1, h, w) map that is 1 on the blocks to hide of a view of `shape`."""
     block_px = (shape[0] * shape[1] / masking.blocks) ** 0.5
     grid = [1 + int(side / block_px) for side in shape]
-    draws = torch.rand(1, 1, *grid, generator=generator, device=values.device)
-    hidden = F.interpolate(draws, shape) < masking.hidden
-    return small.mean((2, 3), keepdim=True).where(hidden, small)
+    return torch.rand(1, 1, *grid, generator=generator, device=generator.device).lt_(masking.hidden)
+
+
+def masked_view(values: Tensor, shape: Shape, blocks: Tensor) -> Tensor:
+    """Shrink a (1, 3, H, W) input to `shape`, and fill the blocks with its mean colour."""
+    small = F.interpolate(values, shape, mode="bilinear", antialias=True)
+    return small.mean((2, 3), keepdim=True).where(F.interpolate(blocks, shape) > 0, small)

@@ -6,20 +6,21 @@ from typing import NamedTuple
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor, nn
+from torch import nn
 
 from dense_tta_ros.atomic import replace_whole
 from dense_tta_ros.errors import InputError
+from dense_tta_ros.runtime.flat import Weights
+from dense_tta_ros.tasks import COMPLETION, DEPTH, SEGMENTATION, Task
 
 FORMAT, VERSION = "dense_tta_ros.model", "1"
 PACKAGED = Path(__file__).parent / "weights"
-HEADS = {"depth": "DinoDepth", "segmentation": "DinoSegmenter"}
-TASKS = {name: task for task, name in HEADS.items()} | dict.fromkeys(
-    ("PlaneNet", "MsgChn", "Nlspn", "CostDcNet"), "completion"
-)
+ARCHITECTURES = {
+    **dict.fromkeys(("PlaneNet", "MsgChn", "Nlspn", "CostDcNet"), COMPLETION),
+    **dict.fromkeys(("DinoDepth", "DinoDepthFast"), DEPTH),
+    **dict.fromkeys(("DinoSegmenter", "DinoSegmenterFast"), SEGMENTATION),
+}
 PARTS = ("model", "proxy", "heads")
-
-Weights = dict[str, Tensor]
 
 
 class ModelFile(NamedTuple):
@@ -49,9 +50,18 @@ def write_model_file(file: ModelFile, path: Path) -> None:
     write_tensors(path, tensors, metadata)
 
 
-def read_model_file(task: str, name: str) -> ModelFile:
+def packaged_file(task: Task, quality: str = "full") -> Path:
+    return PACKAGED / f"{task.name}{'_fast' * (quality == 'fast')}.safetensors"
+
+
+def packaged_files(task: Task) -> list[Path]:
+    """List all that a release has shipped. A state names one by its hash, so none may leave."""
+    return sorted(PACKAGED.glob(f"{task.name}*.safetensors"))
+
+
+def read_model_file(task: Task, name: str, quality: str = "full") -> ModelFile:
     """Read a model for `task`. An empty name means the packaged one."""
-    path = Path(name).expanduser() if name else PACKAGED / f"{task}.safetensors"
+    path = Path(name).expanduser() if name else packaged_file(task, quality)
     if not path.is_file():
         raise InputError(f"model file {path} does not exist")
     try:
@@ -61,10 +71,10 @@ def read_model_file(task: str, name: str) -> ModelFile:
     if metadata.get("format") != FORMAT:
         raise InputError(f"model file {path} was not made by `dense-tta train`")
     architecture = metadata.get("architecture", "")
-    if metadata.get("version") != VERSION or architecture not in TASKS:
+    if metadata.get("version") != VERSION or architecture not in ARCHITECTURES:
         raise InputError(f"model file {path} is from a newer release: {metadata}")
-    if task != TASKS[architecture]:
-        raise InputError(f"model file {path} is for {TASKS[architecture]}, not {task}")
+    if task is not (own := ARCHITECTURES[architecture]):
+        raise InputError(f"model file {path} is for {own.name}, not {task.name}")
     check_finite(tensors, path)
 
     def part(prefix: str) -> Weights:

@@ -1,4 +1,4 @@
-"""Layers that spare a small network passes over memory, which cost it more than arithmetic."""
+"""What the networks share: quick layers, resampling, and a look inside while they run."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -6,6 +6,10 @@ from contextlib import ExitStack, contextmanager
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from dense_tta_ros.runtime.flat import Flat
+
+STATISTICS = ("running_mean", "running_var")
 
 
 class Pointwise(nn.Linear):
@@ -84,3 +88,16 @@ def outputs_of(layers: Iterable[nn.Module]) -> Iterator[list[Tensor]]:
     outputs: list[Tensor] = []
     with hooked(layers, lambda _, __, output: outputs.append(output)):
         yield outputs
+
+
+def batch_norms(model: nn.Module) -> dict[str, nn.Module]:
+    return {
+        name: layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, nn.BatchNorm2d | nn.SyncBatchNorm) and layer.track_running_stats
+    }
+
+
+def running_statistics(model: nn.Module, device: torch.device) -> Flat:
+    layers = batch_norms(model).items()
+    return Flat({f"{name}.{x}": y.get_buffer(x) for name, y in layers for x in STATISTICS}, device)

@@ -39,10 +39,10 @@ class Adapter:
         """
         settings = self.engine.settings
         messages = _messages(image, intrinsics, sparse_depth_m, points_m)
-        if settings.task != "segmentation" and intrinsics is None:
+        if settings.spec.gives_depth and intrinsics is None:
             raise InputError(f"{settings.task} needs intrinsics")
-        if settings.task == "completion" and sparse_depth_m is None and points_m is None:
-            raise InputError("completion needs sparse_depth_m or points_m")
+        if settings.spec.needs_ranges and sparse_depth_m is None and points_m is None:
+            raise InputError(f"{settings.task} needs sparse_depth_m or points_m")
         capture = joined(messages, settings.sensors)
         frame = capture.decode()
         if problem := capture.view_problem(frame):

@@ -11,6 +11,7 @@ from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame, Prediction
 from dense_tta_ros.sensors.assembler import Capture
+from dense_tta_ros.tasks import Task
 
 MAX_UNPAIRED = 100
 
@@ -21,21 +22,21 @@ class Answered(NamedTuple):
     time_ns: int
     capture: Capture
     frame: Frame
-    answers: dict[str, Prediction]
+    answers: dict[Task, Prediction]
 
 
 def answer_all(source: Source, engines: list[Engine]) -> Iterator[Answered]:
     # Unlike a scored run, this keeps every image for the tasks that can use it.
-    every_image = [each.settings.task for each in engines] != ["completion"]
+    every_image = not all(each.settings.spec.needs_ranges for each in engines)
     stream = read_captures(source, engines[0].settings.sensors, every_image)
     captures = ((time_ns, item) for time_ns, item in stream if isinstance(item, Capture))
-    silent, waited = {engine.settings.task for engine in engines}, 0
+    silent, waited = {engine.settings.spec for engine in engines}, 0
     for time_ns, capture in tqdm(captures, source.name, source.frames, unit="frame", disable=None):
         frame = capture.decode()
-        answers: dict[str, Prediction] = {
-            engine.settings.task: engine.step(frame)
+        answers: dict[Task, Prediction] = {
+            engine.settings.spec: engine.step(frame)
             for engine in engines
-            if capture.ranges is not None or engine.settings.task != "completion"
+            if capture.ranges is not None or not engine.settings.spec.needs_ranges
         }
         silent -= answers.keys()
         if silent and (waited := waited + 1) == MAX_UNPAIRED:

@@ -13,7 +13,7 @@ from dense_tta_ros.offline.answering import Answered
 from dense_tta_ros.outputs.messages import builders
 from dense_tta_ros.outputs.pictures import Columns, panels, sheet
 from dense_tta_ros.sensors.messages import Message
-from dense_tta_ros.sensors.topics import output_prefix
+from dense_tta_ros.tasks import Task
 
 CODECS = {".mp4": "mp4v", ".avi": "MJPG"}
 PANEL_WIDTH_PX = 640
@@ -29,10 +29,10 @@ def answer_messages(
         for task, answer in answers.items():
             for name, build in builders(capture, frame, answer, max_error_m).items():
                 if name in outputs:
-                    yield Message(output_prefix(task) + name, time_ns, build())
+                    yield Message(task.topic_prefix + name, time_ns, build())
 
 
-def write_video(stream: Iterable[Answered], tasks: list[str], path: Path) -> None:
+def write_video(stream: Iterable[Answered], tasks: list[Task], path: Path) -> None:
     """One column a task. It keeps the size of its first frame."""
     pictures = _pictures(stream, tasks)
     first = list(itertools.islice(pictures, TIMED_FRAMES))
@@ -55,10 +55,10 @@ def write_video(stream: Iterable[Answered], tasks: list[str], path: Path) -> Non
             )
 
 
-def _pictures(stream: Iterable[Answered], tasks: list[str]) -> Iterator[tuple[int, np.ndarray]]:
+def _pictures(stream: Iterable[Answered], tasks: list[Task]) -> Iterator[tuple[int, np.ndarray]]:
     latest: Columns = {}
     for number, (_, _, frame, answers) in enumerate(stream, 1):
         for task, answer in answers.items():
-            latest[task] = f"frame {number}", panels(frame.image, answer, PANEL_WIDTH_PX)
+            latest[task.name] = f"frame {number}", panels(frame.image, answer, PANEL_WIDTH_PX)
         if len(latest) == len(tasks):
-            yield frame.stamp_ns, sheet([latest[task] for task in tasks])
+            yield frame.stamp_ns, sheet([latest[task.name] for task in tasks])

@@ -54,8 +54,8 @@ class SchemaNode(Node):
 
     finished = False
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name, automatically_declare_parameters_from_overrides=True)
+    def __init__(self, name: str, **options: Any) -> None:
+        super().__init__(name, automatically_declare_parameters_from_overrides=True, **options)
 
     def given_parameters(self) -> dict[str, Any]:
         given = self.get_parameters_by_prefix("")

@@ -1,4 +1,4 @@
-"""The life of a node's process. Nothing heavy is imported until Ctrl-C can be taken quietly."""
+"""The life of the nodes' process. Nothing heavy is imported until Ctrl-C can be taken quietly."""
 
 import importlib.metadata
 import os
@@ -7,15 +7,17 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.runtime.allocator import keep_freed_memory, return_freed_memory
 
 NODES = {
-    "adapt_node": "node.adapt_node:AdaptNode",
+    "adapt_node": "node.hosting:hosted_nodes",
     "replay_node": "replay.replay_node:ReplayNode",
     "score_node": "replay.score_node:ScoreNode",
     "probe_node": "replay.probe_node:ProbeNode",
@@ -40,7 +42,8 @@ def use_large_message_profile() -> None:
 @contextmanager
 def interruptible() -> Iterator[None]:
     """Let a signal end long work at once. Otherwise it waits for the executor's next turn."""
-    handlers = {x: signal.signal(x, signal.default_int_handler) for x in STOP_SIGNALS}
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    handlers = {x: signal.signal(x, signal.default_int_handler) for x in numbers}
     try:
         if _stop.is_set():
             raise KeyboardInterrupt
@@ -76,28 +79,50 @@ def run(executable: str) -> int:
 
 def _spin(executable: str) -> None:
     import rclpy
-    from rclpy.executors import SingleThreadedExecutor
     from rclpy.signals import SignalHandlerOptions
-
-    from dense_tta_ros.ros.base import steady_timer
 
     try:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     except Exception as error:  # rclpy's own types for bad arguments are private
         raise InputError(" ".join(str(error).split())) from None
     try:
-        node = pkgutil.resolve_name(f"dense_tta_ros.ros.{NODES[executable]}")()
-        try:
-            executor = SingleThreadedExecutor()
-            executor.add_node(node)
-            steady_timer(node, TRIM_PERIOD_S, return_freed_memory)
-            while not (_stop.is_set() or node.finished):
-                executor.spin_once(timeout_sec=0.2)
-        finally:
-            node.close()
-            node.destroy_node()
+        found = pkgutil.resolve_name(f"dense_tta_ros.ros.{NODES[executable]}")
+        _host(iter([(found(), True)]) if isinstance(found, type) else found())
     finally:
         rclpy.shutdown()
+
+
+def _host(nodes: Iterator[tuple[Any, bool]]) -> None:
+    """Run each node in a thread of its own from when it is made. The last one gets this thread."""
+    with ThreadPoolExecutor(thread_name_prefix="spin") as threads:
+        try:
+            others = []
+            for node, is_last in nodes:
+                if is_last:
+                    _serve(node)
+                else:
+                    others.append(threads.submit(_serve, node))
+            for each in others:
+                each.result()
+        finally:
+            _stop.set()
+
+
+def _serve(node: Any) -> None:
+    from rclpy.executors import SingleThreadedExecutor
+
+    from dense_tta_ros.ros.base import steady_timer
+
+    try:
+        executor = SingleThreadedExecutor()
+        executor.add_node(node)
+        steady_timer(node, TRIM_PERIOD_S, return_freed_memory)
+        while not (_stop.is_set() or node.finished):
+            executor.spin_once(timeout_sec=0.2)
+    finally:
+        _stop.set()
+        node.close()
+        node.destroy_node()
 
 
 adapt_node, replay_node, score_node = (

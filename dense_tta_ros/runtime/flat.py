@@ -1,16 +1,16 @@
 """All that a method learns as one vector, so that one operation averages, copies or checks it."""
 
 import copy
+import hashlib
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from dense_tta_ros.models.files import Weights
-
 ALIGNMENT = 64  # matrix kernels are slower on other addresses
 
+Weights = dict[str, Tensor]
 M = TypeVar("M", bound=nn.Module)
 
 
@@ -46,9 +46,10 @@ def twin(module: M, shared: Iterable[Tensor]) -> M:
     return copy.deepcopy(module, {id(each): each for each in shared})
 
 
-def restore_at_random(
-    values: Tensor, source: Tensor, chance: Tensor | float, generator: torch.Generator | None = None
-) -> None:
-    """Return a few of the values to the source's, in place."""
-    draws = torch.rand(len(values), generator=generator, device=values.device)
-    values.copy_(source.where(draws < chance, values))
+def fingerprint(tensors: Iterable[Tensor]) -> str:
+    """Return a hash of the values, whatever their names and order."""
+    digests = (
+        hashlib.sha256(each.detach().cpu().reshape(-1).view(torch.uint8).numpy().data).digest()
+        for each in tensors
+    )
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()

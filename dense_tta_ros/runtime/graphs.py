@@ -2,113 +2,128 @@
 
 import functools
 import gc
-import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only
+
+from dense_tta_ros.errors import warn
+from dense_tta_ros.runtime.devices import uploaded
 
 EAGER_CALLS = 2  # with the same shapes, so that the first answers do not wait for a capture
-MAX_GRAPHS = 24
+MAX_GRAPHS = 96
 MAX_COUNTED = 1000
-
-_capturing = threading.Lock()
+MIN_PADDED = 1024
 
 
 class _Graph(NamedTuple):
-    graph: torch.cuda.CUDAGraph
-    inputs: list[Any]
-    outputs: Sequence[Tensor]
+    graph: Any
+    inputs: Any
+    outputs: Any
+
+
+class _Graphs:
+    """Every graph of the process.
+
+    Destroying one frees a cuBLAS workspace that the others use, so they only ever go together.
+    Before torch 2.7, a replay fails while another thread captures.
+    """
+
+    def __init__(self) -> None:
+        self.by_key: dict[Hashable, _Graph] = {}
+        self.made: list[Any] = []  # those whose capture failed too
+        self.pools: dict[Hashable, Any] = {}
+        self.replaying, self.capturing = threading.Lock(), threading.Lock()
+
+
+_graphs = _Graphs()
+
+
+def free_memory() -> None:
+    """Give back what discarded engines held. Those that live on capture their graphs again."""
+    with _graphs.capturing, _graphs.replaying:
+        if _graphs.made:
+            for index in range(torch.cuda.device_count()):
+                if torch.cuda.memory_reserved(index):
+                    torch.cuda.synchronize(index)
+        for each in (_graphs.by_key, _graphs.made, _graphs.pools):
+            each.clear()
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 class Replayed:
     """Calls a function with its tensors moved to a device, and on a GPU replays it as a graph.
 
-    The function takes tensors and hashable values, and returns a sequence of tensors. It must read
-    nothing back from the device, and change no state but tensors, in place. `static` says that
-    this holds. `generator` is the one that it draws from.
+    The function takes and returns tensors, which may be nested in tuples, and takes hashable
+    values. `static` says that it reads nothing back from the device, draws no random numbers and
+    changes no state but tensors, in place. One thread at a time may call it.
     """
 
-    def __init__(
-        self,
-        run: Callable[..., Sequence[Tensor]],
-        device: torch.device,
-        static: bool,
-        generator: torch.Generator | None = None,
-    ) -> None:
-        self._run, self._device, self._generator = run, device, generator
-        self._replays = static and device.type == "cuda"
-        self._pool = torch.cuda.graph_pool_handle() if self._replays else None
-        self._graphs: dict[Hashable, _Graph] = {}
+    def __init__(self, run: Callable[..., Any], device: torch.device, static: bool) -> None:
+        self._run, self._device = run, device
+        self._replays, self._owner = static and device.type == "cuda", object()
         self._calls: Counter[Hashable] = Counter()
 
-    def __call__(self, *inputs: Any) -> Sequence[Tensor]:
-        key = tuple(x.shape if isinstance(x, Tensor) else x for x in inputs)
-        if self._device.type == "cuda":  # an upload from pageable memory would wait for the GPU
-            inputs = tuple(
-                x.pin_memory() if isinstance(x, Tensor) and x.is_cpu else x for x in inputs
-            )
-        if key not in self._graphs:
-            moved = [
-                x.to(self._device, non_blocking=True) if isinstance(x, Tensor) else x
-                for x in inputs
-            ]
-            if not (self._due(key) and self._captured(key, moved)):
-                return self._run(*moved)
-        graph, slots, outputs = self._graphs[key]
-        for slot, value in zip(slots, inputs, strict=True):
-            if isinstance(slot, Tensor):
-                slot.copy_(value, non_blocking=True)
-        graph.replay()
-        return [each.clone() for each in outputs]
+    def __call__(self, *inputs: Any) -> Any:
+        if self._device.type == "cuda":
+            inputs = tree_map_only(Tensor, lambda x: uploaded(x, self._device), inputs)
+        if not self._replays:
+            return self._run(*inputs)
+        leaves = tree_flatten(inputs)[0]
+        key = (self._owner, *((x.shape, x.dtype) if isinstance(x, Tensor) else x for x in leaves))
+        if key not in _graphs.by_key and self._due(key):
+            self._capture(key, inputs)
+        with _graphs.replaying:
+            if (found := _graphs.by_key.get(key)) and not _graphs.capturing.locked():
+                for slot, value in zip(tree_leaves(found.inputs), leaves, strict=True):
+                    if isinstance(slot, Tensor):
+                        slot.copy_(value)
+                found.graph.replay()
+                return tree_map_only(Tensor, Tensor.clone, found.outputs)
+        return self._run(*inputs)
 
     def _due(self, key: Hashable) -> bool:
-        if not self._replays or len(self._graphs) == MAX_GRAPHS:
-            return False
         if len(self._calls) == MAX_COUNTED:
             self._calls.clear()
         key = (key, threading.get_ident())  # each thread has library handles of its own to warm
         self._calls[key] += 1
-        return self._calls[key] == EAGER_CALLS + 1
+        return self._calls[key] > EAGER_CALLS and len(_graphs.made) < MAX_GRAPHS
 
-    def _captured(self, key: Hashable, inputs: list[Any]) -> bool:
+    def _capture(self, key: Hashable, inputs: Any) -> None:
+        if not _graphs.capturing.acquire(blocking=False):
+            return
+        collects = gc.isenabled()
         try:
-            self._graphs[key] = self._capture(inputs)
-        except RuntimeError as error:
-            logging.getLogger(__name__).warning("going on without CUDA graphs: %s", error)
-            self._replays = False
-            if self._generator:  # its state may still count as being captured
-                self._generator.graphsafe_set_state(self._generator.clone_state())
-        return self._replays
-
-    def _capture(self, inputs: list[Any]) -> _Graph:
-        slots = [x.clone() if isinstance(x, Tensor) else x for x in inputs]
-        graph = torch.cuda.CUDAGraph()
-        if self._generator:
-            graph.register_generator_state(self._generator)
-        with _capturing:
+            with _graphs.replaying:  # so that none is under way
+                _graphs.made.append(graph := torch.cuda.CUDAGraph())
+            slots = tree_map_only(Tensor, Tensor.clone, inputs)
+            pool = _graphs.pools.setdefault(self._owner, torch.cuda.graph_pool_handle())
             torch.cuda.empty_cache()  # the graph's own pool cannot draw on it
-            graph.capture_begin(self._pool, capture_error_mode="thread_local")
-            collects = gc.isenabled()
-            gc.disable()  # freeing another graph would spoil this one
+            gc.disable()  # a finaliser's call into CUDA would spoil the capture
+            graph.capture_begin(pool, capture_error_mode="thread_local")
             try:
-                return _Graph(graph, slots, self._run(*slots))
+                outputs = self._run(*slots)
             finally:
-                if collects:
-                    gc.enable()
                 graph.capture_end()
-
-
-MIN_PADDED = 1024
+            _graphs.by_key[key] = _Graph(graph, slots, outputs)
+        except RuntimeError as error:
+            warn(f"going on without CUDA graphs: {error}")
+            self._replays = False
+        finally:
+            if collects:
+                gc.enable()
+            _graphs.capturing.release()
 
 
 @functools.cache
 def constant(values: tuple, device: torch.device) -> Tensor:
-    """Return a float tensor that is uploaded once and never freed."""
+    """Return a float tensor that is uploaded once and never freed, as a graph needs."""
     return torch.tensor(values, dtype=torch.float32, device=device)
 
 

@@ -20,6 +20,7 @@ from dense_tta_ros.sensors.projection import transform_points
 from dense_tta_ros.sensors.topics import is_rectified
 from dense_tta_ros.sensors.transforms import TransformTree, pose_matrix
 from dense_tta_ros.settings import SensorSettings
+from dense_tta_ros.tasks import COMPLETION, Task
 
 FEW_POINTS, FEW_SHARE = 200, 0.005  # in view: under both, a cloud is misplaced
 
@@ -44,6 +45,10 @@ class Capture:
     camera: Camera
     extrinsics: np.ndarray | None
     made_s: float = field(default_factory=time.monotonic)
+
+    @property
+    def stamp_ns(self) -> int:
+        return stamp_ns(self.image)
 
     @property
     def skew_s(self) -> float:
@@ -108,10 +113,10 @@ class Assembler:
     """
 
     def __init__(
-        self, settings: SensorSettings, image_topic: str = "image", task: str = "completion"
+        self, settings: SensorSettings, image_topic: str = "image", task: Task = COMPLETION
     ) -> None:
         self.settings, self._image_topic = settings, image_topic
-        self._needs_ranges, self._needs_info = task == "completion", task != "segmentation"
+        self._needs_ranges, self._needs_info = task.needs_ranges, task.gives_depth
         self._pairer, self._transforms = Pairer(0), TransformTree()
         self._camera_info: Any = None
         self._pairs: list[tuple[Any, Any]] = []

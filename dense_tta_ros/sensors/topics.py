@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from dense_tta_ros.tasks import Task
+
 
 class Output(NamedTuple):
     """`like` is the input topic that has its type."""
@@ -70,13 +72,9 @@ def is_rectified(image_topic: str) -> bool:
     return re.search(r"(?<![a-z])rect", image_topic.lower()) is not None
 
 
-def output_prefix(task: str) -> str:
-    return "dense_tta/segmentation/" if task == "segmentation" else "dense_tta/depth/"
-
-
 def is_output(topic: str) -> bool:
     return "/dense_tta/" in topic
 
 
-def outputs_of(task: str) -> dict[str, Output]:
-    return LABEL_OUTPUTS if task == "segmentation" else DEPTH_OUTPUTS
+def outputs_of(task: Task) -> dict[str, Output]:
+    return DEPTH_OUTPUTS if task.gives_depth else LABEL_OUTPUTS

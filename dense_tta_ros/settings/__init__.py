@@ -9,15 +9,13 @@ from pydantic import Field, field_validator
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.settings.group import Group, describe, validated
 from dense_tta_ros.settings.methods import (
-    BASELINE_RATES,
-    METHODS,
     PRESETS,
     CaprSettings,
     GuardSettings,
     SvdpSettings,
-    is_plain,
     why_not,
 )
+from dense_tta_ros.tasks import TASKS, Task
 
 # Settings that may change at run time, by how their keys start.
 CHANGEABLE = (
@@ -83,7 +81,7 @@ class StateSettings(Group):
 
 class Settings(Group):
     task: Literal["completion", "depth", "segmentation"] = Field(
-        default="completion", description="What to predict."
+        default="completion", description="What to predict. adapt_node takes several, as A,B."
     )
     method: str = Field(
         default="auto",
@@ -94,6 +92,12 @@ class Settings(Group):
         default="",
         description="A file made by `dense-tta train` or `prepare`. For depth and segmentation "
         "also a hub id, a model's folder or FILE.py:FUNCTION. Empty: the packaged model.",
+    )
+    quality: Literal["auto", "fast", "full"] = Field(
+        default="auto",
+        description="The size that the packaged camera models see: fast as many pixels as "
+        "336x252, full about 560x420. auto: fast in a live node on a CPU, and smaller still if "
+        "that CPU is slow; otherwise full.",
     )
     input_size: str = Field(
         default="",
@@ -118,8 +122,9 @@ class Settings(Group):
     )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = Field(
         default="auto",
-        description="auto: fp32 for completion. Camera models take bf16 where the hardware has it "
-        "and the answer holds, and otherwise fp16 on a GPU and fp32 on a CPU.",
+        description="auto: fp32 for completion. On a CPU a frozen backbone is compiled to int8. "
+        "The rest of a camera model takes bf16, or fp16 on an older GPU. Each only where the "
+        "answer holds. Any other value runs all in torch.",
     )
     cuda_graphs: bool = Field(
         default=True,
@@ -128,8 +133,8 @@ class Settings(Group):
     )
     cpu_use: Literal["all", "half", "spare"] = Field(
         default="all",
-        description="The cores that a node may use: all, half, or half at low priority. The "
-        "launch file sets it when tasks run side by side.",
+        description="How much of its share of the cores a node may use: all, half, or half at "
+        "low priority. The tasks of one process get equal shares.",
     )
     learn_share: float = Field(
         default=0.5,
@@ -144,8 +149,8 @@ class Settings(Group):
         default=1e-4,
         ge=0,
         le=1,
-        description="Learning rate of a rival, or of a method of your own. Each rival has its own "
-        "default.",
+        description="Learning rate of a baseline, or of a method of your own. Each baseline has "
+        "its own default.",
     )
     cloud_max_error_m: float = Field(
         default=0.0,
@@ -156,6 +161,11 @@ class Settings(Group):
         default=False,
         description="Set by the replay launch files: a node answers and learns from every frame "
         "in turn.",
+    )
+    required: bool = Field(
+        default=False,
+        description="Set by the replay launch files: a node that cannot start ends its process. "
+        "Otherwise the other tasks there go on.",
     )
     autostart: bool = Field(
         default=True,
@@ -171,30 +181,33 @@ class Settings(Group):
     capr: CaprSettings = CaprSettings()
     svdp: SvdpSettings = SvdpSettings()
 
+    @property
+    def spec(self) -> Task:
+        return TASKS[self.task]
+
 
 def load_settings(overrides: Mapping[str, Any]) -> Settings:
-    """Lay `overrides` over the presets of the task and the method that they name."""
-    by_task, by_method = (PRESETS.get(str(overrides.get(key)), {}) for key in ("task", "method"))
-    settings = validated(Settings, {**by_task, **by_method, **overrides})
-    task, methods = settings.task, METHODS[settings.task]
-    if task == "completion" and settings.range_input == "none":
-        raise InputError("completion needs range data: set range_input to points or sparse_depth")
-    if reason := why_not(task, settings.method):
+    """Lay `overrides` over the defaults of the task and the method that they name."""
+    asked = validated(Settings, overrides)
+    task, method = asked.spec, asked.method
+    if reason := why_not(task, method):
         raise InputError(reason)
-    if is_plain(task, settings.method):
-        rate = BASELINE_RATES[task].get(settings.method, settings.rival_lr)
-        settings = validated(Settings, {"guard.enabled": False, "rival_lr": rate, **overrides})
-        if settings.guard.enabled:
-            raise InputError(f"the guard cannot examine {settings.method}: unset guard.enabled")
-    if task == "completion" and settings.guard.enabled and not settings.capr.withheld_share:
+    defaults = {**task.defaults, **PRESETS.get(method, {})}
+    if method not in ("auto", *task.own_methods):
+        rate = task.baselines.get(method, asked.rival_lr)
+        defaults = {"guard.enabled": False, "rival_lr": rate}
+    settings = validated(Settings, {**defaults, **overrides})
+    if task.needs_ranges and settings.range_input == "none":
+        raise InputError(f"{task.name} needs range data: set range_input to points or sparse_depth")
+    if task.needs_ranges and settings.guard.enabled and not settings.capr.withheld_share:
         raise InputError(
             "the guard needs points: raise capr.withheld_share, or unset guard.enabled"
         )
     if settings.state.autosave_s and not settings.state.resume:
         raise InputError("state.autosave_s needs state.resume, or it would replace what was learnt")
     resolved = {
-        "method": methods[0] if settings.method == "auto" else settings.method,
-        "range_input": "none" if task == "segmentation" else settings.range_input,
+        "method": task.methods[0] if method == "auto" else method,
+        "range_input": settings.range_input if task.gives_depth else "none",
     }
     return settings.model_copy(update=resolved)
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from dense_tta_ros.settings.group import Group
+from dense_tta_ros.tasks import TASKS, Task
 from dense_tta_ros.user_code import UserCode
 
 CONFIDENCE = 0.69  # CoTTA's threshold for Cityscapes, which SVDP keeps
@@ -30,7 +31,7 @@ class CaprSettings(Group):
         default=0.25,
         ge=0,
         le=0.9,
-        description="Share of points withheld from a learning step as its targets.",
+        description="Share of points that are withheld, to teach capr and to validate weights.",
     )
     proxy_weight: float = Field(default=0.3, ge=0, description="Weight of the cosine proxy loss.")
     sparse_weight: float = Field(
@@ -77,18 +78,20 @@ class SvdpSettings(Group):
     )
     dropout_pass: bool = Field(
         default=False,
-        description="Draw dropout in a pass of its own, as the ensemble always does. Otherwise it "
-        "is drawn while answering, and places the next frame's prompt.",
+        description="Draw dropout anew for every pixel, as the ensemble of svdp-paper always "
+        "does. Otherwise a draw drops whole channels, which is quicker.",
     )
     ensemble: bool = Field(
-        default=False, description="Answer from 7 scales, each with and without a flip."
+        default=False,
+        description="The teacher takes 7 scales, each with and without a flip. svdp-paper also "
+        "answers from them.",
     )
     confidence: float = Field(
         default=CONFIDENCE,
         ge=0,
         le=1,
         description="Where the source model is surer than this, the plain view stands for the "
-        "ensemble. 1: nowhere.",
+        "ensemble of svdp-paper. 1: nowhere.",
     )
     teacher_decay: float = Field(
         default=0.9,
@@ -107,31 +110,44 @@ class SvdpSettings(Group):
         ge=0,
         le=100,
         description="Self-training starts when normalisation statistics are this far from the "
-        "source's. Nearer, the source's weights answer. 0: it never rests.",
+        "source's. 0: it never rests, as with quality=fast. Not for svdp-paper.",
     )
     anchoring: float = Field(
         default=0.75,
         ge=0,
         le=1,
-        description="Share of the source model's answer in the student's label.",
+        description="Share of the source model's views in the label, beside the answer. Not "
+        "for svdp-paper.",
     )
-    masking: bool = Field(default=True, description="Show the student a partly hidden view.")
+    masking: bool = Field(
+        default=True,
+        description="Show a partly hidden view to a step through the backbone. Not for svdp-paper.",
+    )
     balance: float = Field(
         default=0.35,
         ge=0,
         le=1,
         description="Weight of rare classes. 0: all pixels alike. 1: all classes.",
     )
-    trained: Literal["all", "light"] = Field(
-        default="light",
-        description="Which weights learn. light: biases, normalisation scales and the head.",
+    trained: Literal["head", "light", "all"] = Field(
+        default="head",
+        description="Which weights learn. light: biases and normalisation scales too, as head "
+        "does on a model with no separate head. Only head leaves the backbone frozen and compiled.",
+    )
+    keyframe_period: int = Field(
+        default=4,
+        ge=1,
+        le=1000,
+        description="With no range data, one in so many of the frames that reach the learner "
+        "teaches. Not for svdp-paper.",
     )
     lr: float = Field(default=2e-4, ge=0, le=1, description="Learning rate of self-training.")
     lidar_lr: float = Field(
         default=6e-4,
         ge=0,
         le=1,
-        description="Learning rate of depth on frames with range data. 0: it teaches nothing.",
+        description="Learning rate of depth on frames with range data. 0: it teaches nothing. "
+        "Not for svdp-paper.",
     )
     dehaze: bool = Field(
         default=True, description="Segment image rows that the stream's statistics show to be hazy."
@@ -151,36 +167,25 @@ class SvdpSettings(Group):
 
 class GuardSettings(Group):
     enabled: bool = Field(
-        default=True, description="Examine what is learnt before it answers, and undo harm."
+        default=True, description="Validate new weights before they answer, and undo harm."
     )
     min_gain: float = Field(
         default=0.02,
         ge=0.001,
         le=0.5,
         description="Adapted weights answer only while their error on withheld points is under "
-        "the source's by more than this share, and fully at twice that.",
+        "the source's by more than this share.",
     )
     max_drift: float = Field(
         default=0.01,
         ge=0,
         le=1,
-        description="With no points to judge by, how far an answer may be from the source's: the "
-        "accuracy lost by the source's belief, or the mean change of depth, as a share.",
+        description="With no points to judge by, how much worse than the source's an answer may be "
+        "by the teacher's output, or else by the source's own: the accuracy lost, or the mean "
+        "change of depth, as a share.",
     )
 
 
-# The rivals that each task has, with the learning rate that each did best at (docs/benchmarks.md).
-BASELINE_RATES = {
-    "completion": {"norm": 0.0, "proxytta": 1e-2, "proxytta-fast": 1e-3},
-    "depth": {"norm": 0.0, "cotta": 2e-4, "vdp": 2e-4, "dept": 2e-3},
-    "segmentation": {"norm": 0.0, "tent": 2e-4, "cotta": 2e-5, "vdp": 2e-4, "dept": 2e-3},
-}
-# The methods of each task, the default first.
-METHODS = {
-    "completion": ("capr", "capr-paper", "frozen", "interpolate", *BASELINE_RATES["completion"]),
-    "depth": ("svdp", "svdp-paper", "frozen", *BASELINE_RATES["depth"]),
-    "segmentation": ("svdp", "svdp-paper", "frozen", *BASELINE_RATES["segmentation"]),
-}
 NEEDS = {
     "capr": "takes its proxy from the model's sparse depth input",
     "proxytta": "takes its proxy from the model's sparse depth input",
@@ -193,32 +198,20 @@ NEEDS = {
 }
 
 
-def why_not(task: str, method: str) -> str:
+def why_not(task: Task, method: str) -> str:
     """Return why a task cannot run a method, or nothing."""
     if code := UserCode.named(method):
         return "" if code.name else f"name the method's class, as in {method}:CLASS"
-    if method in ("auto", *METHODS[task]):
+    if method in ("auto", *task.methods):
         return ""
-    known = any(method in methods for methods in METHODS.values())
+    known = any(method in each.methods for each in TASKS.values())
     reason = f", which {NEEDS[method.partition('-')[0]]}" if known else ""
-    choices = ", ".join(METHODS[task])
-    return f"{task} has no method {method}{reason}: choose from {choices}, or FILE.py:CLASS"
+    choices = ", ".join(task.methods)
+    return f"{task.name} has no method {method}{reason}: choose from {choices}, or FILE.py:CLASS"
 
 
-def is_plain(task: str, method: str) -> bool:
-    """Whether it is a rival or a user's own, which take the form of `methods.method.Method`."""
-    return method in BASELINE_RATES[task] or UserCode.named(method) is not None
-
-
-# By task, and over those by method.
+# The defaults of the papers' forms.
 PRESETS: dict[str, dict[str, Any]] = {
-    "depth": {
-        "guard.max_drift": 0.15,
-        "svdp.min_shift": 0.18,
-        "svdp.anchoring": 1.0,
-        "svdp.stream_statistics": 0.0,
-        "svdp.dehaze": False,
-    },
     "capr-paper": {
         "guard.enabled": False,
         "capr.adapter_lr": 1e-3,
@@ -239,11 +232,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "svdp.teacher_decay": 0.999,
         "svdp.restore": 0.01,
         "svdp.min_shift": 0.0,
-        "svdp.anchoring": 0.0,
-        "svdp.masking": False,
         "svdp.balance": 0.0,
         "svdp.trained": "all",
-        "svdp.lidar_lr": 0.0,
         "svdp.dehaze": False,
         "svdp.lr": 1e-4,
         "svdp.prompt_lr": 1e-4,

@@ -1,36 +1,45 @@
-"""Several tasks at once: which method and model each of them gets."""
+"""Several tasks at once: which settings each of them gets."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.settings.methods import METHODS, why_not
+from dense_tta_ros.settings import Settings, load_settings
+from dense_tta_ros.settings.methods import why_not
+from dense_tta_ros.tasks import TASKS, Task, share_a_backbone
 from dense_tta_ros.user_input import words
 
-
-def task_settings(tasks: str, methods: str, models: str) -> dict[str, dict[str, str]]:
-    """Turn the three lists into settings by task. What they do not name is left out."""
-    names = parse_tasks(tasks)
-    chosen = {"method": _methods(methods, names), "model": _models(models, names)}
-    return {
-        task: {"task": task} | {key: each[task] for key, each in chosen.items() if task in each}
-        for task in names
-    }
+# A shared pass is segmentation's, haze correction included. It gets no prompt, because one that a
+# task has learnt would change the other's answers unvalidated.
+SHARED_PASS = {"svdp.prompt_lr": 0.0, "svdp.dehaze": True}
 
 
-def parse_tasks(text: str) -> list[str]:
-    tasks = words(text)
-    if not tasks or not METHODS.keys() >= set(tasks):
-        raise InputError(f"tasks must be some of {', '.join(METHODS)}, not {text!r}")
-    if {"completion", "depth"} <= set(tasks):
-        raise InputError("completion and depth publish the same topics: choose one of them")
-    return tasks
+def hosted_settings(task: Task, tasks: list[Task], given: Mapping[str, Any]) -> Settings:
+    """Return the settings of one of the `tasks` of a process. A key `TASK.KEY` is for one alone."""
+    common = {key: x for key, x in given.items() if key.partition(".")[0] not in TASKS}
+    own = {x.partition(".")[2]: y for x, y in given.items() if x.startswith(f"{task.name}.")}
+    chosen = common | own | {"task": task.name}
+    settings = load_settings(chosen)
+    ours = not settings.model or settings.model.endswith((".safetensors", ":dinov2"))
+    if share_a_backbone(tasks) and settings.method == "svdp" and ours:
+        return load_settings(SHARED_PASS | chosen)
+    return settings
 
 
-def _methods(text: str, tasks: list[str]) -> dict[str, str]:
+def by_task(tasks: list[Task], methods: str, models: str) -> dict[str, str]:
+    """Turn the lists that users type into `TASK.KEY` settings."""
+    chosen = {"method": _methods(methods, tasks), "model": _models(models, tasks)}
+    return {f"{task}.{key}": x for key, each in chosen.items() for task, x in each.items()}
+
+
+def _methods(text: str, tasks: list[Task]) -> dict[str, str]:
     chosen: dict[str, str] = {}
     for word in words(text):
         named, _, method = word.rpartition("=")
-        reasons = {task: why_not(task, method) for task in tasks if named in ("", task)}
+        reasons = {x.name: why_not(x, method) for x in tasks if named in ("", x.name)}
         if not (fitting := [task for task, reason in reasons.items() if not reason]):
-            unplanned = f"method {word!r} is for none of the tasks {', '.join(tasks)}"
+            names = ", ".join(task.name for task in tasks)
+            unplanned = f"method {word!r} is for none of the tasks {names}"
             raise InputError("; ".join(dict.fromkeys(reasons.values())) or unplanned)
         if twice := chosen.keys() & fitting:
             raise InputError(f"{text} names two methods for {min(twice)}: write TASK=METHOD")
@@ -38,12 +47,12 @@ def _methods(text: str, tasks: list[str]) -> dict[str, str]:
     return chosen
 
 
-def _models(text: str, tasks: list[str]) -> dict[str, str]:
+def _models(text: str, tasks: list[Task]) -> dict[str, str]:
     named = dict(word.partition("=")[::2] for word in words(text))
-    if named.keys() <= set(tasks):
+    if named.keys() <= {task.name for task in tasks}:
         return named
     if len(tasks) > 1:
         raise InputError(
-            f"say which task the model is for, as in {tasks[-1]}={text}, or run one task"
+            f"say which task the model is for, as in {tasks[-1].name}={text}, or run one task"
         )
-    return {tasks[0]: text}
+    return {tasks[0].name: text}

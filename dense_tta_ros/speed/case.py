@@ -9,6 +9,7 @@ import numpy as np
 
 from dense_tta_ros.frame import Frame
 from dense_tta_ros.sensors.projection import pinhole
+from dense_tta_ros.tasks import TASKS, Task
 
 # The task and the setting `model` of each. Completion has its real weights at hand.
 MODELS = {
@@ -19,7 +20,7 @@ MODELS = {
     "segformer-b0": ("segmentation", "seeded:segformer-b0"),
     "segformer-b5": ("segmentation", "seeded:segformer-b5"),
 }
-EVERY_FRAME = {"capr.gate": "none", "svdp.min_shift": "0"}
+EVERY_FRAME = {"capr.gate": "none", "svdp.min_shift": "0", "svdp.keyframe_period": "1"}
 FRAMES, PERIOD_NS = 8, 100_000_000
 BOXES = 12
 SCANNED_SHARE = 2 / 3  # of the rows, from the bottom
@@ -43,6 +44,10 @@ class Case(NamedTuple):
         task, model = MODELS[self.model]
         chosen = {"task": task, "model": model, "method": self.method}
         return {**EVERY_FRAME, **self.overrides, **chosen, **changes}
+
+    @property
+    def task(self) -> Task:
+        return TASKS[MODELS[self.model][0]]
 
     def timed(self, run: Callable[[], T], warm_up: int = 1) -> list[T]:
         for _ in range(warm_up):

@@ -24,7 +24,7 @@ from dense_tta_ros.sensors.messages import (
 )
 from dense_tta_ros.sensors.projection import unproject
 from dense_tta_ros.settings import SensorSettings
-from dense_tta_ros.speed.case import MODELS, PERIOD_NS, Case, Figures, percentiles, seeded_frames
+from dense_tta_ros.speed.case import PERIOD_NS, Case, Figures, percentiles, seeded_frames
 
 EXTRINSICS = "0 0 0 0 0 0 1"
 STAGES = ("pair", "decode", "project", "filter", "encode")
@@ -45,7 +45,7 @@ def seeded_stream(shape: tuple[int, int], points: int) -> Iterator[list[Message]
 
 
 def time_stages(case: Case) -> Figures:
-    stream, ranged = seeded_stream(case.shape, case.points), MODELS[case.model][0] != "segmentation"
+    stream, ranged = seeded_stream(case.shape, case.points), case.task.gives_depth
     assembler = Assembler(SensorSettings(extrinsics=EXTRINSICS))
     values = np.ones(case.shape, np.float32)
     answer: Prediction = LabelPrediction(values.astype(np.uint8), values)

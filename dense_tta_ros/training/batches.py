@@ -11,9 +11,9 @@ from torch import Tensor
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Sample
-from dense_tta_ros.methods.support import among_measurements
-from dense_tta_ros.methods.withhold import withheld_patches
+from dense_tta_ros.inference.support import among_measurements
 from dense_tta_ros.models.completion.base import CompletionModel
+from dense_tta_ros.models.points import withheld_patches
 from dense_tta_ros.sensors.filters import remove_see_through
 from dense_tta_ros.sensors.projection import measured_pixels, unproject
 from dense_tta_ros.training.feeding import feed, rendered

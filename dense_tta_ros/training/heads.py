@@ -6,24 +6,25 @@ the head learns from crops of it until newer views push it out.
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dense_tta_ros.labels import CLASSES, SKY
-from dense_tta_ros.methods.losses import (
+from dense_tta_ros.models.camera.base import Backbone
+from dense_tta_ros.models.camera.preprocessing import Preprocessing, Shape
+from dense_tta_ros.models.losses import (
     MAX_TARGET_M,
     RAREST_SHARE,
     SUPPORT_WEIGHT,
     log_depth_loss,
     support_loss,
 )
-from dense_tta_ros.models.camera.dino import PREPROCESSING, DinoNetwork
 from dense_tta_ros.training.feeding import feed
 from dense_tta_ros.training.source import SAVE_EVERY_STEPS, optimise
-from dense_tta_ros.training.views import MIN_GRID, ViewSet
+from dense_tta_ros.training.views import ViewSet
 
 # The last steps see whole views under fixed statistics, as answers do. Crops alone leave a bias.
 FINISHING_SHARE, WHOLE_BATCH_SIZE = 0.2, 3
@@ -35,8 +36,8 @@ RARE_CLASS_EMPHASIS = 0.35  # 0 weighs pixels alike, and 1 weighs classes alike
 
 
 def train_head(
-    task: str,
-    network: DinoNetwork,
+    network: Any,
+    backbone: Backbone | None,
     views: ViewSet,
     steps: int,
     batch_size: int,
@@ -45,24 +46,29 @@ def train_head(
     bf16: bool,
     save: Callable[[], None],
 ) -> None:
-    """Train in place. `save` is called now and then, and at the end."""
+    """Train a `DinoNetwork` in place. `save` is called now and then, and at the end."""
     network.to(device).eval()
     network.head.train()
     pool: deque[list[Tensor]] = deque(maxlen=POOL_VIEWS)
     precision = torch.autocast(device.type, torch.bfloat16, enabled=bf16)
-    rules = replace(PREPROCESSING, fit="none")  # a view is at its size already
+    rules = Preprocessing(fit="none")  # a view is at its size already
     drawn = feed(lambda rng: [*map(torch.from_numpy, views.draw(rng))], rng, device)
 
     @torch.no_grad()
     def add_view() -> None:
         image, *targets = (each.to(device) for each in next(drawn))
         with precision:
-            encoded = network.encode(rules.to_input(image.float()[None].permute(0, 3, 1, 2)))
+            encoded = network.encode(
+                rules.to_input(image.float()[None].permute(0, 3, 1, 2)), backbone
+            )
         pool.append([*(each.bfloat16() for each in encoded), *(each[None] for each in targets)])
 
     def loss() -> Tensor:
         if network.head.training:
-            crops = [_crop(pool[index], rng) for index in rng.integers(len(pool), size=batch_size)]
+            crops = [
+                _crop(pool[index], views.recipe.crop, rng)
+                for index in rng.integers(len(pool), size=batch_size)
+            ]
             return loss_of(*(torch.cat(each) for each in zip(*crops, strict=True)))
         whole = (pool[index] for index in rng.integers(len(pool), size=WHOLE_BATCH_SIZE))
         return torch.stack([loss_of(*view) for view in whole]).mean()
@@ -72,8 +78,8 @@ def train_head(
     ) -> Tensor:
         with precision:
             inputs = (each if bf16 else each.float() for each in (tokens, colour))
-            output = network.head(*inputs).float()
-        if task == "segmentation":
+            output = network.decode(*inputs).float()
+        if not views.head.task.gives_depth:
             return class_loss(output, classes)
         measured = _depth_loss(output, depth_m, sky=classes == 1 << SKY, labelled=classes > 0)
         miss = output[:, 0] - guess_m.clamp(1e-3, MAX_TARGET_M).log()
@@ -81,7 +87,7 @@ def train_head(
 
     for _ in range(min(steps, FIRST_VIEWS)):
         add_view()
-    for step in optimise(network.head.parameters(), steps, loss):
+    for step in optimise(network.head.parameters(), steps, loss, views.recipe.rate_factor):
         network.head.train(step < (1 - FINISHING_SHARE) * steps)
         if step % max(1, CROPS_PER_VIEW // batch_size) == 0:
             add_view()
@@ -90,15 +96,13 @@ def train_head(
     network.eval()
 
 
-def _crop(maps: list[Tensor], rng: np.random.Generator) -> list[Tensor]:
-    """Cut the same window of MIN_GRID tokens from maps of several resolutions, tokens first."""
+def _crop(maps: list[Tensor], size: Shape, rng: np.random.Generator) -> list[Tensor]:
+    """Cut the same window of `size` tokens from maps of several resolutions, tokens first."""
     grid = np.array(maps[0].shape[2:])
-    start = rng.integers(grid - MIN_GRID + 1)
+    start = rng.integers(grid - size + 1)
     crops = []
     for each in maps:
-        (top, left), (bottom, right) = (
-            each.shape[-1] // grid[1] * np.array([start, start + MIN_GRID])
-        )
+        (top, left), (bottom, right) = each.shape[-1] // grid[1] * np.array([start, start + size])
         crops.append(each[..., top:bottom, left:right])
     return crops
 

@@ -6,10 +6,10 @@ from torch import Tensor
 
 from dense_tta_ros.methods.augmentation import augmented
 from dense_tta_ros.methods.baselines.proxytta import ProxyHeads
-from dense_tta_ros.methods.inputs import host_tensor, rows_in_use, unit_image
-from dense_tta_ros.methods.proxy import CrossAttentiveProxy
+from dense_tta_ros.methods.capr.proxy import CrossAttentiveProxy
 from dense_tta_ros.models.completion.base import CompletionModel
 from dense_tta_ros.models.files import Weights
+from dense_tta_ros.runtime.devices import host_tensor, unit_image
 from dense_tta_ros.sensors.filters import remove_see_through
 from dense_tta_ros.training.batches import TrainingSet
 from dense_tta_ros.training.source import optimise
@@ -49,7 +49,7 @@ def prepare_proxy(
         frame = data.sample(rng).frame
         sparse_m = remove_see_through(frame.sparse_depth_m, frame.focal_px)
         if sparse_m.any():
-            rows = rows_in_use(sparse_m, model)
+            rows = model.rows_in_use(sparse_m)
             image = unit_image(host_tensor(frame.image[rows]).to(device))
             points = (each.to(device) for each in model.arrange(sparse_m[None, rows], device))
             features = model.encode(model.survey(image, *points))

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from tqdm import trange
 
-from dense_tta_ros.methods.losses import supervised_loss, support_loss
 from dense_tta_ros.models.completion.base import CompletionModel, Estimate
 from dense_tta_ros.models.layers import resized
+from dense_tta_ros.models.losses import supervised_loss, support_loss
 from dense_tta_ros.training.batches import Batch, TrainingSet
 
 PEAK_LR = 4e-3
@@ -19,7 +19,10 @@ SAVE_EVERY_STEPS = 500
 
 
 def optimise(
-    parameters: Iterable[nn.Parameter], steps: int, loss: Callable[[], Tensor], pace: float = 1
+    parameters: Iterable[nn.Parameter],
+    steps: int,
+    loss: Callable[[], Tensor],
+    rate_factor: float = 1,
 ) -> Iterator[int]:
     """Minimise `loss` with AdamW, warming up and then decaying to 0. Yields each finished step."""
     parameters = list(parameters)
@@ -29,7 +32,7 @@ def optimise(
     average = None
     for step in (progress := trange(steps, desc="Training", mininterval=1)):
         share = min((step + 1) / WARM_UP_STEPS, 1, 1.5 * (1 - step / steps))
-        optimizer.param_groups[0]["lr"] = PEAK_LR * pace * share
+        optimizer.param_groups[0]["lr"] = PEAK_LR * rate_factor * share
         optimizer.zero_grad()
         value = loss()
         value.backward()
@@ -61,7 +64,7 @@ def train(
         balanced = (error / torch.sqrt(error.detach() + 0.003)).mean()
         return balanced + COMPLETION_SUPPORT_WEIGHT * _support_loss(estimate, batch)
 
-    for step in optimise(model.parameters(), steps, loss, model.pace):
+    for step in optimise(model.parameters(), steps, loss, model.rate_factor):
         if step % SAVE_EVERY_STEPS == 0 or step == steps:
             save()
     model.eval()

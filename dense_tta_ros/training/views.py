@@ -12,20 +12,44 @@ from scipy.ndimage import median_filter
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame, Sample
 from dense_tta_ros.labels import CLASSES, SCHEMES, SKY, VOID, LabelScheme
-from dense_tta_ros.models.camera.dino import DEPTH_PIXELS, FOCAL_PX, PATCH_PX, PREPROCESSING
-from dense_tta_ros.models.camera.dpt_head import UPSAMPLING
+from dense_tta_ros.models.camera.dino import PATCH_PX, Head
+from dense_tta_ros.models.camera.preprocessing import Preprocessing, Shape
 from dense_tta_ros.sensors.filters import remove_see_through
 from dense_tta_ros.sensors.projection import project, scaling, unproject
+from dense_tta_ros.tasks import DEPTH, SEGMENTATION, Task
 from dense_tta_ros.training.batches import recolour
 from dense_tta_ros.training.feeding import rendered
 from dense_tta_ros.training.simulated import render_street
 
 GUESS_REACH_PX = 9
-MIN_GRID = (16, 24)  # tokens
-# Over the scale at which whole frames are answered.
-ZOOMS = {"segmentation": (0.85, 1.6), "depth": (1 / 1.12, 1.12)}
-SIMULATED_SHARE = {"segmentation": 0.1, "depth": 0.25}
+SIMULATED_SHARES = {SEGMENTATION: 0.1, DEPTH: 0.25}
 SKY_ONLY_SHARE = 0.1  # for depth: frames with labels and no range data
+
+
+class Recipe(NamedTuple):
+    """How the heads of one quality are trained.
+
+    Attributes:
+        crop: in tokens.
+        zooms: over the scale at which whole frames are answered.
+        shrinks: the range of a factor on the sides, capped at 1, that does not count as a zoom.
+    """
+
+    crop: Shape
+    zooms: dict[Task, tuple[float, float]]
+    shrinks: tuple[float, float]
+    interpolation: int
+    rate_factor: float
+
+
+RECIPES = {
+    "full": Recipe(
+        (16, 24), {SEGMENTATION: (0.85, 1.6), DEPTH: (1 / 1.12, 1.12)}, (1, 1), cv2.INTER_LINEAR, 1
+    ),
+    "fast": Recipe(
+        (8, 16), {SEGMENTATION: (0.85, 1.6), DEPTH: (0.9, 1.35)}, (0.6, 1.3), cv2.INTER_AREA, 0.5
+    ),
+}
 
 
 class Labelled(NamedTuple):
@@ -36,11 +60,11 @@ class Labelled(NamedTuple):
 
 
 class HeadView(NamedTuple):
-    """An (H, W, 3) image in 0-1, and maps of (H, W) * UPSAMPLING / PATCH_PX cells.
+    """An (H, W, 3) image in 0-1, and maps on the grid of a head's output.
 
     Attributes:
         classes: bit N is set if the label allows class N. 0 where there is no label.
-        depth_m: as a camera of FOCAL_PX would have it, 0 where unknown.
+        depth_m: as the head's own camera would have it, 0 where unknown.
         guess_m: the same, guessed for what lies above a LiDAR's top beam.
     """
 
@@ -54,36 +78,40 @@ class HeadView(NamedTuple):
 class ViewSet:
     """Groups of examples, and how often each is drawn from."""
 
-    task: str
+    head: Head
     groups: list[list[Labelled]]
     shares: np.ndarray
 
     @classmethod
     def build(
         cls,
-        task: str,
+        head: Head,
         real: list[Labelled],
         scenes: int,
         rng: np.random.Generator,
         device: torch.device,
     ) -> "ViewSet":
         simulated = rendered(_simulated, scenes, rng, device)
-        main, sky_only = [], []
+        task, main, sky_only = head.task, [], []
         for example in real:
             ranged = _depth_of(example.sample).any()
-            if ranged if task == "depth" else example.scheme:
+            if ranged if task.gives_depth else example.scheme:
                 main.append(example)
             elif example.scheme:
                 sky_only.append(example)
         if real and not main:
-            raise InputError(f"no recorded frame has the ground truth that {task} needs")
+            raise InputError(f"no recorded frame has the ground truth that {task.name} needs")
         groups = [main, simulated, sky_only]
-        shares = np.array([0.7, SIMULATED_SHARE[task], SKY_ONLY_SHARE]) * list(map(bool, groups))
-        return cls(task, groups, shares)
+        shares = np.array([0.7, SIMULATED_SHARES[task], SKY_ONLY_SHARE]) * list(map(bool, groups))
+        return cls(head, groups, shares)
+
+    @property
+    def recipe(self) -> Recipe:
+        return RECIPES[self.head.quality]
 
     def draw(self, rng: np.random.Generator) -> HeadView:
         group = self.groups[rng.choice(len(self.groups), p=self.shares / self.shares.sum())]
-        view = _view(self.task, group[rng.integers(len(group))], rng)
+        view = _view(self.head, self.recipe, group[rng.integers(len(group))], rng)
         step = rng.choice([-1, 1])
         return HeadView(*(np.ascontiguousarray(each[:, ::step]) for each in view))
 
@@ -101,24 +129,28 @@ def _depth_of(sample: Sample) -> np.ndarray:
     return remove_see_through(sample.frame.sparse_depth_m, sample.frame.focal_px)
 
 
-def _view(task: str, example: Labelled, rng: np.random.Generator) -> HeadView:
+def _view(head: Head, recipe: Recipe, example: Labelled, rng: np.random.Generator) -> HeadView:
     """Zoom in on a window that gives about as many tokens as a whole frame does."""
     sample, scheme = example
     frame = sample.frame
     shape = np.array(frame.image.shape[:2])
-    zoom = FOCAL_PX / frame.focal_px if task == "depth" else PREPROCESSING.zoom(frame.shape)
-    zoom *= math.exp(rng.uniform(*np.log(ZOOMS[task])))
-    zoom = max(zoom, *(PATCH_PX * np.array(MIN_GRID) / shape))
+    by_area = Preprocessing(size=head.size, fit="area", multiple=PATCH_PX).zoom(frame.shape)
+    shrink = min(1, rng.uniform(*recipe.shrinks))
+    zoom = (head.focal_px / frame.focal_px if head.pixel_range else by_area) * shrink
+    zoom *= math.exp(rng.uniform(*np.log(recipe.zooms[head.task])))
+    zoom = max(zoom, *(PATCH_PX * np.array(recipe.crop) / shape))
     grid = np.floor(shape * zoom / PATCH_PX + 1e-6)
-    most_pixels = DEPTH_PIXELS[1] if task == "depth" else math.prod(PREPROCESSING.size)
+    most_pixels = head.pixel_range[1] if head.pixel_range else math.prod(head.size) * shrink**2
     excess = max(1, grid.prod() * PATCH_PX**2 / most_pixels)
-    grid = (grid / excess ** rng.dirichlet([1, 1])).clip(MIN_GRID).astype(int)
+    grid = (grid / excess ** rng.dirichlet([1, 1])).clip(recipe.crop).astype(int)
     extent = np.rint(grid * PATCH_PX / zoom).astype(int)
     top, left = rng.integers(shape - extent + 1)
     window = np.s_[top : top + extent[0], left : left + extent[1]]
-    image = cv2.resize(frame.image[window], grid[::-1] * PATCH_PX, interpolation=cv2.INTER_LINEAR)
+    image = cv2.resize(
+        frame.image[window], grid[::-1] * PATCH_PX, interpolation=recipe.interpolation
+    )
 
-    cells = grid * UPSAMPLING
+    cells = grid * head.cells
     classes = np.zeros(cells, np.int32)
     if scheme and sample.labels is not None:
         bits = np.zeros(VOID + 1, np.int32)
@@ -135,7 +167,7 @@ def _view(task: str, example: Labelled, rng: np.random.Generator) -> HeadView:
     guess_m = cv2.resize(
         upright_guess(measured_m)[window], cells[::-1], None, 0, 0, cv2.INTER_NEAREST
     )
-    to_head = FOCAL_PX / (frame.focal_px * zoom)
+    to_head = head.focal_px * shrink / (frame.focal_px * zoom)
     return HeadView(recolour(image, rng), classes, depth_m * to_head, guess_m * to_head)
 
 

@@ -45,7 +45,7 @@ def _scatter(
 ) -> np.ndarray:
     """Return an (H, W, 1) mask of marks over `share` of the pixels.
 
-    Marks are `sizes` of the image's height wide, and `stroke` of it long.
+    Metrics are `sizes` of the image's height wide, and `stroke` of it long.
     """
     height, width = shape[:2]
     mask = np.zeros((height, width), np.uint8)

@@ -4,9 +4,8 @@ import copy
 
 from torch import Tensor
 
-from dense_tta_ros.methods.ensemble import ensemble
 from dense_tta_ros.methods.method import Example, Method
-from dense_tta_ros.methods.tasks import TASKS
+from dense_tta_ros.methods.views import is_sure, pooled, view_outputs
 from dense_tta_ros.models.camera.base import CameraModel
 from dense_tta_ros.models.layers import resized
 from dense_tta_ros.settings.methods import CONFIDENCE
@@ -19,19 +18,19 @@ class ManyViews(Method):
 
     def __init__(self, model: CameraModel, source: CameraModel) -> None:
         super().__init__(model)
-        self.source, self.task = source, TASKS[model.task]
+        self.source, self.meaning = source, model.meaning
 
     def forward(self, values: Tensor) -> Tensor:
         return self.model(values)
 
     def answer(self, example: Example) -> Tensor:
         shape = example.preprocessing.padded_shape(example.shape)
-        unadapted = self.source(*example.inputs)
-        return ensemble(self.task, self, example.input_at, shape, unadapted, CONFIDENCE)
+        sure = is_sure(self.meaning, self.source(*example.inputs), shape, CONFIDENCE)
+        return pooled(self.meaning, view_outputs(self.meaning, self, example.input_at, shape), sure)
 
     def loss(self, example: Example) -> Tensor:
         output = resized(self(*example.inputs), example.answer.shape)
-        return self.task.disagreement(output, example.answer, balance=0)
+        return self.meaning.disagreement(output, example.answer, balance=0)
 
 
 class Cotta(ManyViews):

@@ -9,9 +9,8 @@ from torch import Tensor, nn
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.methods.augmentation import augmented
-from dense_tta_ros.methods.dropout import last_features, mark_last_layer
 from dense_tta_ros.methods.method import Example, Method
-from dense_tta_ros.methods.tasks import TASKS
+from dense_tta_ros.methods.svdp.dropout import last_features, mark_last_layer
 from dense_tta_ros.models.camera.base import CameraModel
 from dense_tta_ros.models.camera.hub import attention, import_transformers
 from dense_tta_ros.models.layers import resized
@@ -27,7 +26,7 @@ class Dept(Method):
 
     def __init__(self, model: CameraModel) -> None:
         super().__init__(model)
-        self.task = TASKS[model.task]
+        self.meaning = model.meaning
         layers = [x for x in model.modules() if hasattr(x, "config") and _projections(x)]
         if not layers:
             raise InputError("the method dept prompts attention layers, and the model has none")
@@ -48,9 +47,11 @@ class Dept(Method):
 
         with torch.no_grad():
             features = thinned(last_features(self.model, *example.inputs))
-            label = self._voted(features, self.task.belief(thinned(example.answer)))
+            label = self._voted(features, self.meaning.belief(thinned(example.answer)))
         output = self.model(example.preprocessing.to_input(augmented(example.image)))
-        return self.task.disagreement(thinned(output), self.task.from_belief(label), balance=0)
+        return self.meaning.disagreement(
+            thinned(output), self.meaning.from_belief(label), balance=0
+        )
 
     def _voted(self, features: Tensor, belief: Tensor) -> Tensor:
         """Replace each cell's belief by the mean of the remembered cells that are most like it."""

@@ -8,14 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.methods.adapters import DualAdapted
 from dense_tta_ros.methods.baselines.norm import use_frame_statistics
-from dense_tta_ros.methods.losses import smoothness_loss, sparse_depth_loss
+from dense_tta_ros.methods.capr.adapters import DualAdapted
 from dense_tta_ros.methods.method import Example, Method
 from dense_tta_ros.models.completion.base import CompletionModel, Estimate
 from dense_tta_ros.models.completion.checkpoint import Checkpoint
 from dense_tta_ros.models.files import restore
 from dense_tta_ros.models.layers import outputs_of, resized
+from dense_tta_ros.models.losses import smoothness_loss, sparse_depth_loss
 
 SMOOTHNESS_WEIGHT, PROXY_WEIGHT = 1.0, 0.2
 CLOSE_ENOUGH = 0.3  # under this, the authors' code drops the proxy term

@@ -35,7 +35,10 @@ class Vdp(ManyViews):
         self._importance = self._contribution = self._gradient = torch.zeros_like(self.agnostic)
 
     def loss(self, example: Example) -> Tensor:
-        now, doubt = self.agnostic.detach().clone(), float(self.task.doubt(example.answer).mean())
+        now, doubt = (
+            self.agnostic.detach().clone(),
+            float(self.meaning.doubt(example.answer).mean()),
+        )
         if self._doubt is None:
             self._settled = self._before = now
         # How much the moves of each value have lowered the loss in this domain.

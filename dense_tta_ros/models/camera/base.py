@@ -1,6 +1,7 @@
 """What a network that sees the camera alone offers to the methods that run and adapt it."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -8,62 +9,109 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dense_tta_ros.errors import InputError
-from dense_tta_ros.labels import CLASSES
+from dense_tta_ros.models.camera.outputs import (
+    MAX_DEPTH_M,
+    MIN_DEPTH_M,
+    MonocularDepth,
+    Segmentation,
+)
 from dense_tta_ros.models.camera.preprocessing import Preprocessing, Shape
+from dense_tta_ros.tasks import Task
 
-MIN_DEPTH_M, MAX_DEPTH_M = 0.1, 300.0
 TRIAL_SHAPE = (160, 320)
 ASSUMED_ERROR = 0.1  # of log depth on smooth surfaces, for networks that state none
+
+Backbone = Callable[[Tensor], Tensor]
+
+
+class Network(nn.Module):
+    """A backbone, which can be frozen and compiled, and what turns its features into the output.
+
+    Attributes:
+        static: whether it is known to suit CUDA graphs and weights in half precision.
+        any_size: whether one trace of `backbone` serves all sizes, its input being (B, N, C).
+        own_statistics: whether the head's batch statistics follow what the scene holds, and so
+            must stay the source's.
+        sensitive_products: the numbers of the backbone's linear layers that int8 would spoil.
+    """
+
+    static = any_size = own_statistics = False
+    sensitive_products: tuple[int, ...] = ()
+
+    def embed(self, values: Tensor) -> Tensor:
+        """Turn a normalised (B, 3, H, W) image into the backbone's input."""
+        return values
+
+    def backbone(self, embedded: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def encode(self, values: Tensor, backbone: Backbone | None = None) -> Sequence[Tensor]:
+        """Return the features. `backbone` stands in for the network's own."""
+        return [(backbone or self.backbone)(self.embed(values))]
+
+    def decode(self, *features: Tensor) -> Tensor:
+        return features[0]
+
+    def head_layers(self) -> list[nn.Module]:
+        """Return the layers of `decode`."""
+        return []
+
+    def share_backbone(self, other: "Network") -> None:
+        """Drop all but the head for the equal layers of another network, to save their memory."""
+        for name, layer in other.named_children():
+            if layer not in other.head_layers():
+                setattr(self, name, layer)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.decode(*self.encode(values))
 
 
 class CameraModel(nn.Module):
     """A segmenter or a monocular depth network, with how its input is made.
 
-    The output is (B, C, h, w) and spans the input. For segmentation it holds the logits of the 19
-    classes. For depth it holds log metres, the log of their expected absolute error, and a logit
-    that is positive where there is a surface.
+    Its output is (B, C, h, w) and spans the input. `meaning` says what that holds.
 
     Attributes:
         focal_px: of the input, at which the metres are right. 0 if unknown.
         pixel_range: if set, images are rescaled to `focal_px`, within these numbers of pixels.
-        static: whether the network is known to suit CUDA graphs and weights in half precision.
     """
 
     def __init__(
-        self, task: str, network: nn.Module, preprocessing: Preprocessing, focal_px: float = 0
+        self, task: Task, network: Network, preprocessing: Preprocessing, focal_px: float = 0
     ) -> None:
         super().__init__()
-        self.task, self.network = task, network
+        self.task, self.network = task.name, network
+        self.meaning = MonocularDepth if task.gives_depth else Segmentation
         self.preprocessing, self.focal_px = preprocessing, focal_px
         self.pixel_range: tuple[int, int] | None = None
-        self.static = False
-
-    @property
-    def head(self) -> nn.Module | None:
-        """The network's last part, if that alone can turn its inputs into the output."""
-        return getattr(self.network, "head", None)
 
     def forward(self, values: Tensor) -> Tensor:
-        output = self.network(values).to(values.dtype)
-        if self.task == "segmentation" and (output.ndim != 4 or output.shape[1] != len(CLASSES)):
-            raise InputError(
-                "a segmentation model must give (B, 19, h, w) logits of the Cityscapes train ids, "
-                f"not {tuple(output.shape)}"
-            )
-        return output
+        return self.network(values).to(values.dtype)
+
+    def backbone_weights(self) -> list[Tensor]:
+        layers = self.network.head_layers()
+        head = {x for layer in layers for x in layer.state_dict(keep_vars=True).values()}
+        return [x for x in self.state_dict(keep_vars=True).values() if x not in head]
+
+    def is_close(self, output: Tensor, expected: Tensor) -> bool:
+        """Whether an output in a lower precision can stand for the one in fp32."""
+        same_size = output.shape == expected.shape
+        return same_size and bool(self.meaning.drift(output, expected)[0] <= self.meaning.ROUNDING)
 
     def store_fixed_weights(self, precision: torch.dtype) -> None:
         """Convert the backbone's matrices once, rather than in every pass."""
-        for name, layer in self.network.named_modules() if self.static else ():
+        for name, layer in self.network.named_modules() if self.network.static else ():
             if isinstance(layer, nn.Linear | nn.Conv2d) and "head" not in name:
                 layer.weight.data = layer.weight.data.to(precision)
 
-    def shrunk(self) -> "CameraModel":
-        """Return the same network with a small input, for quick trials."""
-        preprocessing = replace(self.preprocessing, size=TRIAL_SHAPE, fit="area")
-        model = CameraModel(self.task, self.network, preprocessing)
-        model.static = self.static
-        return model
+    def trial_input(self, shape: Shape | None = None) -> Tensor:
+        """Return a made-up scene, a box before a slope, as an input: by default a small one."""
+        small = replace(self.preprocessing, size=TRIAL_SHAPE, fit="area", shrink=1)
+        image = torch.linspace(0.7, 0.1, TRIAL_SHAPE[0])[:, None].repeat(1, 3, 1, TRIAL_SHAPE[1])
+        image[..., 40:100, 100:200] = 0.1
+        image += 0.15 * torch.rand(image.shape, generator=torch.Generator().manual_seed(0))
+        values = small.to_input(image.to(next(self.parameters(), image).device))
+        return F.interpolate(values, shape, mode="bilinear") if shape else values
 
     def rules(self, focal_px: float, shape: Shape) -> Preprocessing:
         """Return the preprocessing for a camera's (H, W) images."""

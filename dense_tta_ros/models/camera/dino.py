@@ -2,68 +2,115 @@
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dense_tta_ros.labels import CLASSES
-from dense_tta_ros.models.camera.dpt_head import UPSAMPLING, DptHead
+from dense_tta_ros.models.camera.base import Backbone, CameraModel, Network
+from dense_tta_ros.models.camera.dpt_head import DptHead
 from dense_tta_ros.models.camera.hub import from_pretrained, use_our_attention
-from dense_tta_ros.models.camera.preprocessing import Preprocessing
+from dense_tta_ros.models.camera.preprocessing import Preprocessing, Shape
 from dense_tta_ros.models.downloads import BACKBONE, model_folder
+from dense_tta_ros.tasks import DEPTH, SEGMENTATION, Task
 
 TAPPED_LAYERS = (3, 6, 9, 12)
 PATCH_PX = 14
-PREPROCESSING = Preprocessing(size=(420, 560), fit="area", multiple=PATCH_PX)
-# The depth head's input is rescaled to this focal length. DINOv2's features change too little
-# with zoom for the head to learn others from a few drives.
-FOCAL_PX = 560.0
-DEPTH_PIXELS = (300 * PATCH_PX**2, 1600 * PATCH_PX**2)  # beyond these, the metres are corrected
+FULL_SIZE, FAST_SIZE = (420, 560), (252, 336)
 DEPTH_PRIOR = (math.log(15), math.log(0.2), 0)
+
+
+class Head(NamedTuple):
+    """A kind of head, and the input that it is trained for.
+
+    Attributes:
+        size: images are scaled to as many pixels as this has.
+        cells: of the output, along a token's side.
+        focal_px, pixel_range: as in `CameraModel`.
+    """
+
+    task: Task
+    quality: str
+    size: Shape
+    cells: int
+    focal_px: float = 0
+    pixel_range: tuple[int, int] | None = None
+
+
+HEADS = {
+    "DinoSegmenter": Head(SEGMENTATION, "full", FULL_SIZE, 4),
+    "DinoSegmenterFast": Head(SEGMENTATION, "fast", FAST_SIZE, 6),
+    # DINOv2's features change too little with zoom for a head to learn many from a few drives.
+    "DinoDepth": Head(DEPTH, "full", FULL_SIZE, 4, 560, (300 * PATCH_PX**2, 1600 * PATCH_PX**2)),
+    "DinoDepthFast": Head(DEPTH, "fast", FAST_SIZE, 4, 336),
+}
 
 
 def load_backbone() -> Any:
     return from_pretrained("Dinov2Model", model_folder(BACKBONE), **use_our_attention())
 
 
-class DinoNetwork(nn.Module):
-    """Gives class logits, or log depth, the log of its expected error and a support logit."""
+def dino_model(head: Head, embeddings: nn.Module, layers: nn.ModuleList) -> CameraModel:
+    """Put an untrained head on those two parts of a backbone."""
+    rules = Preprocessing(size=head.size, fit="area", multiple=PATCH_PX)
+    model = CameraModel(head.task, DinoNetwork(head, embeddings, layers), rules, head.focal_px)
+    model.pixel_range = head.pixel_range
+    return model
 
-    def __init__(self, task: str, backbone: Any) -> None:
+
+class DinoNetwork(Network):
+    static = any_size = own_statistics = True
+    sensitive_products = (3, 4, 5, 17)  # their inputs have outliers, and cause half the error
+
+    def __init__(self, kind: Head, embeddings: Any, layers: nn.ModuleList) -> None:
         super().__init__()
-        self.embeddings, self.layers = backbone.embeddings, backbone.encoder.layer
-        outputs = len(CLASSES) if task == "segmentation" else len(DEPTH_PRIOR)
-        self.head = DptHead(backbone.config.hidden_size, outputs)
-        if task == "depth":
+        self.embeddings, self.layers = embeddings, layers
+        self.quality, self.cells = kind.quality, kind.cells
+        self._width = embeddings.cls_token.shape[2]
+        self.head = DptHead(self._width, len(DEPTH_PRIOR if kind.task.gives_depth else CLASSES))
+        if kind.task.gives_depth:
             self.head.output.weight.data *= 0.1
             self.head.output.bias = nn.Parameter(torch.tensor(DEPTH_PRIOR))
 
-    def encode(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the head's two inputs for a normalised (B, 3, H, W) image."""
-        grid = [side // PATCH_PX for side in image.shape[2:]]
-        tokens, taps = self._embed(image, *grid), []
+    def embed(self, values: Tensor) -> Tensor:
+        """Do as transformers does, but resample the positions by two quicker matrix products."""
+        embeddings, (rows, columns) = self.embeddings, _grid(values)
+        patches, table = embeddings.patch_embeddings(values), embeddings.position_embeddings
+        side = math.isqrt(table.shape[1] - 1)
+        down, across = (_bicubic(side, count, values.device) for count in (rows, columns))
+        with torch.autocast(values.device.type, enabled=False):
+            positions = across @ (down @ table[0, 1:].view(side, -1)).view(rows, side, -1)
+        first = (embeddings.cls_token + table[:, :1]).expand(len(values), -1, -1)
+        return torch.cat([first, patches + positions.flatten(0, 1)], 1)
+
+    def backbone(self, embedded: Tensor) -> Tensor:
+        """Map (B, 1 + N, C) tokens to (B, N, 4 * C)."""
+        tokens, taps = embedded, []
         for depth, layer in enumerate(self.layers, 1):
             tokens = layer(tokens)
             if depth in TAPPED_LAYERS:
-                taps.append(F.layer_norm(tokens[:, 1:], tokens.shape[2:]))
-        colour = F.interpolate(image, [2 * UPSAMPLING * side for side in grid], mode="bilinear")
-        return torch.cat(taps, 2).unflatten(1, grid).permute(0, 3, 1, 2), colour
+                taps.append(F.layer_norm(tokens[:, 1:], [self._width]))
+        return torch.cat(taps, 2)
 
-    def forward(self, image: Tensor) -> Tensor:
-        return self.head(*self.encode(image))
+    def encode(self, values: Tensor, backbone: Backbone | None = None) -> Sequence[Tensor]:
+        """Return the (B, 4 * C, h, w) tokens, and the image."""
+        (tokens,) = super().encode(values, backbone)
+        return [tokens.unflatten(1, _grid(values)).permute(0, 3, 1, 2), values]
 
-    def _embed(self, image: Tensor, rows: int, columns: int) -> Tensor:
-        """Do as transformers does, but resample the positions by two quicker matrix products."""
-        embeddings = self.embeddings
-        patches, table = embeddings.patch_embeddings(image), embeddings.position_embeddings
-        side = math.isqrt(table.shape[1] - 1)
-        down, across = (_bicubic(side, count, image.device) for count in (rows, columns))
-        with torch.autocast(image.device.type, enabled=False):
-            positions = across @ (down @ table[0, 1:].view(side, -1)).view(rows, side, -1)
-        first = (embeddings.cls_token + table[:, :1]).expand(len(image), -1, -1)
-        return torch.cat([first, patches + positions.flatten(0, 1)], 1)
+    def decode(self, *features: Tensor) -> Tensor:
+        tokens, values = features
+        size = [2 * self.cells * side for side in tokens.shape[2:]]
+        return self.head(tokens, F.interpolate(values, size, mode="bilinear"))
+
+    def head_layers(self) -> list[nn.Module]:
+        return [self.head]
+
+
+def _grid(values: Tensor) -> list[int]:
+    return [side // PATCH_PX for side in values.shape[2:]]
 
 
 @functools.cache  # a replayed graph goes on reading the matrix

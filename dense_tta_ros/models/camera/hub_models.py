@@ -9,15 +9,16 @@ from torch import Tensor, nn
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.labels import CLASSES
-from dense_tta_ros.models.camera.base import CameraModel, from_metres
+from dense_tta_ros.models.camera.base import CameraModel, Network, from_metres
 from dense_tta_ros.models.camera.hub import from_pretrained, use_our_attention
 from dense_tta_ros.models.camera.preprocessing import Preprocessing, Shape
 from dense_tta_ros.models.camera.segformer import Segformer
 from dense_tta_ros.models.downloads import model_folder
+from dense_tta_ros.tasks import DEPTH, SEGMENTATION, Task
 
 
 class Family(NamedTuple):
-    task: str
+    task: Task
     class_name: str
     processor: dict[str, Any]  # what transformers assumes where the folder does not say
 
@@ -33,11 +34,11 @@ _IMAGENET = {"image_mean": Preprocessing.mean, "image_std": Preprocessing.std}
 _DPT = {**_HALVES, "size": 384, "resample": 3}
 _ZOE = {**_HALVES, "keep_aspect_ratio": True, "ensure_multiple_of": 32, "do_pad": True}
 FAMILIES = {
-    "segformer": Family("segmentation", "SegformerForSemanticSegmentation", _IMAGENET),
-    "dpt": Family("depth", "DPTForDepthEstimation", _DPT),
-    "depth_anything": Family("depth", "DepthAnythingForDepthEstimation", _DPT),
-    "glpn": Family("depth", "GLPNForDepthEstimation", {"do_normalize": False, "size_divisor": 32}),
-    "zoedepth": Family("depth", "ZoeDepthForDepthEstimation", _ZOE),
+    "segformer": Family(SEGMENTATION, "SegformerForSemanticSegmentation", _IMAGENET),
+    "dpt": Family(DEPTH, "DPTForDepthEstimation", _DPT),
+    "depth_anything": Family(DEPTH, "DepthAnythingForDepthEstimation", _DPT),
+    "glpn": Family(DEPTH, "GLPNForDepthEstimation", {"do_normalize": False, "size_divisor": 32}),
+    "zoedepth": Family(DEPTH, "ZoeDepthForDepthEstimation", _ZOE),
 }
 SOURCE_CAMERAS = {
     "kitti": SourceCamera(721.5, (375, 1242), 80),
@@ -50,16 +51,19 @@ REVISIONS = {
 }
 
 
-class _DepthNetwork(nn.Module):
+class _DepthNetwork(Network):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, values: Tensor) -> Tensor:
-        return from_metres(self.model(pixel_values=values).predicted_depth)
+    def backbone(self, embedded: Tensor) -> Tensor:
+        return self.model(pixel_values=embedded).predicted_depth
+
+    def decode(self, *features: Tensor) -> Tensor:
+        return from_metres(features[0])
 
 
-def load_hub_model(task: str, name: str, source_camera: str) -> CameraModel:
+def load_hub_model(task: Task, name: str, source_camera: str) -> CameraModel:
     """Load a hub id or a folder that `save_pretrained` wrote."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
@@ -69,9 +73,9 @@ def load_hub_model(task: str, name: str, source_camera: str) -> CameraModel:
     family = FAMILIES.get(str(kind))
     if family is None or family.task != task:
         fitting = ", ".join(each for each in FAMILIES if FAMILIES[each].task == task)
-        raise InputError(f"{name} is a {kind} model, and {task} takes {fitting}")
+        raise InputError(f"{name} is a {kind} model, and {task.name} takes {fitting}")
     camera = SOURCE_CAMERAS.get(_named_camera(name) if source_camera == "auto" else source_camera)
-    if task == "depth":
+    if task.gives_depth:
         _require_metres(name, config, camera)
     elif (classes := len(config.get("id2label", ()))) != len(CLASSES):
         raise InputError(f"{name} has {classes} classes, not the 19 of Cityscapes")
@@ -90,9 +94,7 @@ def load_hub_model(task: str, name: str, source_camera: str) -> CameraModel:
 
 
 def segformer_model(network: Any, preprocessing: Preprocessing | None = None) -> CameraModel:
-    model = CameraModel("segmentation", Segformer(network), preprocessing or Preprocessing())
-    model.static = True
-    return model
+    return CameraModel(SEGMENTATION, Segformer(network), preprocessing or Preprocessing())
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """From a camera image to a network's input, and from its output back to the image's pixels."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch.nn.functional as F
@@ -25,6 +25,7 @@ class Preprocessing:
             `none` keeps the size, and `floor` only rounds it down.
         multiple: that the sides are rounded to.
         padding: `centre` fills up to `multiple` with the mean, and `reflect` is ZoeDepth's.
+        shrink: a further factor on the sides, for speed. It does not count as a zoom.
     """
 
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
@@ -35,6 +36,7 @@ class Preprocessing:
     padding: Literal["none", "centre", "reflect"] = "none"
     mode: Literal["bilinear", "bicubic"] = "bilinear"
     align_corners: bool = False
+    shrink: float = 1
 
     def margins(self, shape: Shape) -> tuple[int, int, int, int]:
         """Return the padding on the left, right, top and bottom of an (H, W) image."""
@@ -63,14 +65,15 @@ class Preprocessing:
         }.get(self.fit, [1, 1])
         to_whole = math.floor if self.fit == "floor" else round
         rows, columns = (
-            max(1, to_whole(side * ratio * scale / self.multiple)) * self.multiple
+            max(1, to_whole(side * ratio * scale * self.shrink / self.multiple)) * self.multiple
             for side, ratio in zip(padded, ratios, strict=True)
         )
         return rows, columns
 
     def zoom(self, shape: Shape) -> float:
         """Return the factor from an (H, W) image's focal length to the input's."""
-        return math.sqrt(math.prod(self.input_shape(shape)) / math.prod(self.padded_shape(shape)))
+        unshrunk = self.input_shape(shape, 1 / self.shrink)
+        return math.sqrt(math.prod(unshrunk) / math.prod(self.padded_shape(shape)))
 
     def to_input(self, image: Tensor, scale: float = 1) -> Tensor:
         """Turn (B, 3, H, W) RGB in 0-1 into the network's input."""
@@ -86,6 +89,18 @@ class Preprocessing:
             corners = self.align_corners
             values = F.interpolate(values, size, None, self.mode, corners, antialias=not corners)
         return values.sub_(mean).div_(std) if late else values
+
+    def reduced(self, pixels: Tensor) -> tuple[Tensor, "Preprocessing"]:
+        """Shrink (H, W, 3) uint8 pixels as bytes, which is far quicker, if nothing is to be padded.
+
+        Returns the pixels, and the rules that finish the work on them.
+        """
+        shape = pixels.shape[0], pixels.shape[1]
+        size = self.input_shape(shape)
+        if self.padding != "none" or math.prod(size) >= math.prod(shape):
+            return pixels, self
+        small = F.interpolate(pixels[None].movedim(-1, 1), size, mode=self.mode, antialias=True)
+        return small[0].movedim(0, -1), replace(self, fit="none", shrink=1)
 
     def to_image(self, maps: Tensor, shape: Shape) -> Tensor:
         """Resample (B, C, h, w) maps that span the input to the pixels of the (H, W) image."""

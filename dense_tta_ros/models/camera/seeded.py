@@ -7,6 +7,7 @@ import torch
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.labels import CLASSES
 from dense_tta_ros.models.camera.hub import import_transformers, use_our_attention
+from dense_tta_ros.tasks import Task
 
 PREFIX = "seeded:"
 DINO = "dinov2"
@@ -21,7 +22,7 @@ SEGFORMERS: dict[str, dict] = {
 }
 
 
-def seeded_network(name: str, task: str, stock: bool = False) -> Any:
+def seeded_network(name: str, task: Task, stock: bool = False) -> Any:
     """Return one of transformers' models. `stock` leaves it its own attention."""
     transformers = import_transformers()
     options: dict = {"num_labels": len(CLASSES)} | ({} if stock else use_our_attention())
@@ -29,7 +30,7 @@ def seeded_network(name: str, task: str, stock: bool = False) -> Any:
         torch.manual_seed(0)
         if name == DINO:
             return transformers.Dinov2Model(transformers.Dinov2Config(**DINO_SMALL, **options))
-        if name not in SEGFORMERS or task != "segmentation":
-            raise InputError(f"{task} has no model {PREFIX}{name}")
+        if name not in SEGFORMERS or task.gives_depth:
+            raise InputError(f"{task.name} has no model {PREFIX}{name}")
         config = transformers.SegformerConfig(**SEGFORMERS[name], **options)
         return transformers.SegformerForSemanticSegmentation(config)

@@ -10,8 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dense_tta_ros.models.camera.base import Network
 
-class Segformer(nn.Module):
+
+class Segformer(Network):
+    static = True
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
@@ -19,31 +23,36 @@ class Segformer(nn.Module):
             if isinstance(layer, nn.Conv2d):
                 layer.register_forward_pre_hook(_channels_last)
 
-    def encode(self, values: Tensor) -> Tensor:
-        """Return the fused stages."""
+    def backbone(self, embedded: Tensor) -> Tensor:
+        """Return the fused stages, as (B, h, w, C)."""
         head = self.model.decode_head
-        stages = self.model.segformer(values, output_hidden_states=True).hidden_states
+        stages = self.model.segformer(embedded, output_hidden_states=True).hidden_states
         projections: Any = next(x for x in head.children() if isinstance(x, nn.ModuleList))
         shares = head.linear_fuse.weight.flatten(1).chunk(len(stages), 1)[::-1]
         parts = []
         for stage, projection, share in zip(stages, projections, shares, strict=True):
             weight, bias = share @ projection.proj.weight, share @ projection.proj.bias
-            cells = stage.movedim(1, -1).contiguous()
-            parts.append(F.linear(cells, weight, bias).movedim(-1, 1))
+            cells = stage.permute(0, 2, 3, 1).contiguous()
+            parts.append(F.linear(cells, weight, bias).permute(0, 3, 1, 2))
         fused, *coarser = parts
-        with torch.autocast(values.device.type, enabled=False):  # it would upsample in fp32
+        with torch.autocast(embedded.device.type, enabled=False):  # it would upsample in fp32
             # Out of place once: writing to a view makes the backward pass copy all of it.
             fused = F.interpolate(coarser.pop(), fused.shape[2:], mode="bilinear").add_(fused)
             for part in coarser:
                 fused += F.interpolate(part, fused.shape[2:], mode="bilinear")
-        return fused
+        return fused.permute(0, 2, 3, 1)
 
-    def forward(self, values: Tensor) -> Tensor:
-        head = self.model.decode_head
-        return head.classifier(head.batch_norm(self.encode(values)).relu_())
+    def decode(self, *features: Tensor) -> Tensor:
+        norm, classifier = self.head_layers()
+        return classifier(norm(features[0].movedim(-1, 1)).relu_())
+
+    def head_layers(self) -> list[nn.Module]:
+        return [self.model.decode_head.batch_norm, self.model.decode_head.classifier]
 
 
 def _channels_last(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     """Tokens lie so already, but with a batch stride that hides it from the convolutions."""
+    if torch.jit.is_tracing():
+        return inputs[0]
     cells = inputs[0].movedim(1, -1)
     return cells.reshape(-1).view(cells.shape).movedim(-1, 1)

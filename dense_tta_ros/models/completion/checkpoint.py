@@ -17,6 +17,7 @@ from dense_tta_ros.models.files import (
     restore,
     write_model_file,
 )
+from dense_tta_ros.tasks import COMPLETION
 
 FAMILIES: dict[str, type[CompletionModel]] = {
     "planenet": PlaneNet,
@@ -50,7 +51,7 @@ def load_checkpoint(name: str) -> Checkpoint:
             f"from `dense-tta train --model {name}`"
         )
     published = name and is_published(path)
-    parts = read_published(path) if published else read_model_file("completion", name)
+    parts = read_published(path) if published else read_model_file(COMPLETION, name)
     model = next(kind for kind in FAMILIES.values() if kind.__name__ == parts.architecture)()
     restore(model, parts.model)
     return Checkpoint(model.eval(), parts.proxy, parts.heads)

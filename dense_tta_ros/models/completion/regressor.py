@@ -13,7 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dense_tta_ros.models.camera.base import MAX_DEPTH_M, MIN_DEPTH_M, local_range
+from dense_tta_ros.models.camera.base import local_range
+from dense_tta_ros.models.camera.outputs import MAX_DEPTH_M, MIN_DEPTH_M
 from dense_tta_ros.models.completion.base import CompletionModel, Estimate, Features
 
 MAX_PIXELS = 960 * 540  # larger images are shrunk: these networks work at full resolution
@@ -42,7 +43,8 @@ class Regressor(CompletionModel):
 
     size_multiple: int
     needs_all_rows = True
-    pace = 0.25
+    rate_factor = 0.25
+    learnt_columns = 0.35
 
     @abstractmethod
     def metres(self, image: Tensor, depth: Tensor, survey: Survey, rest: Any) -> Tensor:

@@ -50,7 +50,7 @@ def _node(spec: NodeSpec, **options: Any) -> Node:
     return Node(
         package=PACKAGE,
         executable=spec.executable,
-        name=spec.name,
+        name=spec.name or None,
         namespace=spec.namespace,
         parameters=[*spec.parameter_files, values],
         remappings=list(spec.remappings.items()),

@@ -10,7 +10,8 @@ from typing import Any
 
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.sensors.topics import camera_info_beside
-from dense_tta_ros.settings.tasks import parse_tasks, task_settings
+from dense_tta_ros.settings.tasks import by_task
+from dense_tta_ros.tasks import Task, parse_tasks, task_list
 from dense_tta_ros.user_input import read_yaml
 
 LAUNCH_ARGUMENTS = {
@@ -18,7 +19,10 @@ LAUNCH_ARGUMENTS = {
     "camera_info": ("", "Its sensor_msgs/CameraInfo. Empty: camera_info beside the image."),
     "points": ("points", "sensor_msgs/PointCloud2 from the LiDAR."),
     "sparse_depth": ("", "A depth image registered to the camera, used instead of points."),
-    "tasks": ("completion,segmentation", "Of completion, depth and segmentation: one node each."),
+    "tasks": (
+        "completion,segmentation",
+        "Of completion, depth and segmentation: a node each, in one process.",
+    ),
     "method": ("", "For the tasks that have it, or TASK=METHOD,TASK=METHOD. Empty: the defaults."),
     "model": ("", "The setting of that name. With several tasks: TASK=MODEL,TASK=MODEL."),
     "extrinsics": ("", "The setting sensors.extrinsics: 'x y z qx qy qz qw'. Empty: use TF."),
@@ -26,11 +30,14 @@ LAUNCH_ARGUMENTS = {
     "namespace": ("", "Namespace of the nodes and their outputs."),
     "rviz": ("false", "Also start RViz, on the previews of the outputs."),
 }
+MAX_NESTING = 8  # of a parameter file
 SWITCHES = {"true": True, "1": True, "false": False, "0": False}  # as launch's own conditions
 
 
 @dataclass(frozen=True)
 class NodeSpec:
+    """A process. With no `name`, it names its nodes itself."""
+
     executable: str
     name: str
     parameters: dict[str, Any] = field(default_factory=dict)
@@ -51,7 +58,7 @@ class NodeSpec:
         for path in self.parameter_files:
             line += ["--params-file", path]
         for old, new in remappings.items():
-            line += ["-r", f"{old}:={new}"]
+            line += ["-r", f"{old}:={new}"] if new else []
         for key, value in self.parameters.items():
             line += ["-p", f"{key}:={json.dumps(value, ensure_ascii=False)}"]
         return line
@@ -87,9 +94,8 @@ def is_on(given: Mapping[str, str], name: str) -> bool:
     return SWITCHES[given[name].lower()]
 
 
-def viewer_file(tasks: list[str]) -> str:
-    shown = {"segmentation" if task == "segmentation" else "depth" for task in tasks}
-    return "_and_".join(sorted(shown)) + ".rviz"
+def viewer_file(tasks: list[Task]) -> str:
+    return "_and_".join(sorted(task.output for task in tasks)) + ".rviz"
 
 
 def robot_plan(arguments: Mapping[str, str]) -> Plan:
@@ -100,7 +106,7 @@ def robot_plan(arguments: Mapping[str, str]) -> Plan:
 
 
 def adapt_plan(arguments: Mapping[str, str]) -> list[NodeSpec]:
-    """Turn adapt.launch.py's arguments into nodes. Empty ones leave params_file in charge."""
+    """Turn adapt.launch.py's arguments into processes. Empty ones leave params_file in charge."""
     given = with_defaults(arguments, LAUNCH_ARGUMENTS)
     given["camera_info"] = given["camera_info"] or camera_info_beside(given["image"])
     remappings = {
@@ -113,35 +119,20 @@ def adapt_plan(arguments: Mapping[str, str]) -> list[NodeSpec]:
         parameters["range_input"] = "sparse_depth"
 
     files = (str(Path(given["params_file"]).expanduser()),) if given["params_file"] else ()
-    tasks = task_settings(given["tasks"], given["method"], given["model"])
+    tasks = parse_tasks(given["tasks"])
     for file in files:
-        check_parameter_file(Path(file), given["namespace"], [*map(node_name, tasks)])
-    for task, use in _cpu_uses(list(tasks)).items():
-        tasks[task]["cpu_use"] = use
-    return [
-        NodeSpec(
-            "adapt_node", node_name(task), own | parameters, remappings, files, given["namespace"]
-        )
-        for task, own in tasks.items()
-    ]
-
-
-def node_name(task: str) -> str:
-    return f"dense_tta_{task}"
-
-
-def _cpu_uses(tasks: list[str]) -> dict[str, str]:
-    """Let completion, which keeps up with a LiDAR, go first. Two slow tasks share evenly."""
+        check_parameter_file(Path(file), given["namespace"], [task.node_name for task in tasks])
+    own = {f"{task.name}.{key}": value for task in tasks for key, value in parameters.items()}
+    own |= by_task(tasks, given["method"], given["model"])
+    name = ""
     if len(tasks) == 1:
-        return {}
-    return {"segmentation": "spare"} if "completion" in tasks else dict.fromkeys(tasks, "half")
-
-
-MAX_NESTING = 8
+        name, own = tasks[0].node_name, {x.partition(".")[2]: y for x, y in own.items()}
+    own = {"task": task_list(tasks), **own}
+    return [NodeSpec("adapt_node", name, own, remappings, files, given["namespace"])]
 
 
 def check_parameter_file(path: Path, namespace: str, nodes: Sequence[str]) -> None:
-    """Refuse a file that reaches none of the nodes."""
+    """Refuse a file that reaches none of the nodes: ROS would pass over it in silence."""
     if not path.is_file():
         raise InputError(f"params_file {path} does not exist")
     names = [f"/{namespace.strip('/')}/{node}".replace("//", "/") for node in nodes]

@@ -19,9 +19,9 @@ from dense_tta_ros.ros.launch.plan import (
     with_defaults,
 )
 from dense_tta_ros.ros.replay.settings import ReplaySettings
-from dense_tta_ros.settings import load_settings
 from dense_tta_ros.settings.group import validated
-from dense_tta_ros.settings.tasks import parse_tasks
+from dense_tta_ros.settings.tasks import hosted_settings
+from dense_tta_ros.tasks import COMPLETION, parse_tasks, task_list
 from dense_tta_ros.user_input import assignments, words
 
 ERRORS_ONLY = ("--log-level", "error")  # a node that waits for its turn would warn of the silence
@@ -73,7 +73,7 @@ def replay_plan(arguments: Mapping[str, str], animation: str = "") -> Plan:
     chosen = replay.selection().settings() | assignments(given["set"], "set")
     if "method" in assignments(given["set"], "set") or not (methods := words(given["method"])):
         raise InputError("name the methods with method:=A,B")
-    tasks = parse_tasks(given["tasks"] or chosen.get("task", "completion"))
+    tasks = parse_tasks(given["tasks"] or chosen.get("task", COMPLETION.name))
     namespace = (given["namespace"] or f"replay_{os.getpid()}").strip("/")
     turns = [f"method_{number}" for number in range(1, len(methods))] + ["."]
 
@@ -81,18 +81,19 @@ def replay_plan(arguments: Mapping[str, str], animation: str = "") -> Plan:
     playing |= {key: x for key, x in chosen.items() if key.startswith("sensors.")}
     shared = {key: x for key, x in chosen.items() if key not in playing}
     shared["range_input"] = "none" if shared.get("range_input") == "none" else "sparse_depth"
-    shared |= {"lockstep": lockstep} | ({"cpu_use": "all"} if lockstep else {})
+    shared |= {"lockstep": lockstep, "required": True}
     nodes = []
     for method, turn in zip(methods, turns, strict=True):
         inner = f"{namespace}/{turn}".removesuffix("/.").strip("/")
-        named = {"tasks": ",".join(tasks), "method": method, "model": given["model"]}
+        named = {"tasks": task_list(tasks), "method": method, "model": given["model"]}
         for node in adapt_plan(named | {"namespace": inner}):
-            own = {x: y for x, y in node.parameters.items() if x != "cpu_use" or x not in shared}
-            load_settings(parameters := shared | own)
+            parameters = shared | node.parameters
+            for task in tasks:
+                hosted_settings(task, tasks, parameters)
             parameters["use_sim_time"] = True
             nodes.append(replace(node, parameters=parameters, ros_arguments=ERRORS_ONLY))
 
-    cast = {"tasks": ",".join(tasks), "turns": ",".join(turns)}
+    cast = {"tasks": task_list(tasks), "turns": ",".join(turns)}
     scoring = cast | {"out": given["out"], "animation": animation}
     nodes += [
         NodeSpec("replay_node", "replay", playing | cast, namespace=namespace),

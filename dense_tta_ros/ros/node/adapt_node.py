@@ -12,7 +12,7 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from std_srvs.srv import Trigger
 
 from dense_tta_ros.engine.engine import Engine
-from dense_tta_ros.engine.hardware import free_memory, limit_cpu_use
+from dense_tta_ros.engine.host import Host
 from dense_tta_ros.errors import InputError, explained
 from dense_tta_ros.ros.base import RCLPY_PARAMETERS, SchemaNode, message_type, steady_timer
 from dense_tta_ros.ros.main import interruptible
@@ -21,8 +21,12 @@ from dense_tta_ros.ros.node.lockstep import Lockstep
 from dense_tta_ros.ros.node.outputs import Outputs
 from dense_tta_ros.ros.node.pipeline import Pipeline
 from dense_tta_ros.ros.node.state_saver import StateSaver
-from dense_tta_ros.settings import CHANGEABLE, load_settings
+from dense_tta_ros.runtime.graphs import free_memory
+from dense_tta_ros.settings import CHANGEABLE
+from dense_tta_ros.settings.tasks import hosted_settings
+from dense_tta_ros.tasks import Task
 
+EXECUTABLE = "adapt_node"
 DIAGNOSTICS_PERIOD_S = 1.0
 INTRODUCTION_PERIOD_S = 0.5
 
@@ -41,15 +45,18 @@ class _Running(NamedTuple):
 class AdaptNode(SchemaNode, LifecycleNode):
     """Configuring loads the model, and activating subscribes. Deactivating keeps what is learnt."""
 
-    def __init__(self) -> None:
-        super().__init__("adapt_node")
-        self._given = self.given_parameters()
+    def __init__(self, task: Task, host: Host) -> None:
+        # Beside others it takes its task's name, whatever name the process was given.
+        naming = ["--ros-args", "-r", f"__node:={task.node_name}"] if len(host.tasks) > 1 else None
+        super().__init__(EXECUTABLE, cli_args=naming)
+        self._task, self._host, self._given = task, host, self.given_parameters()
         self._overridden = set(self.get_parameters_by_prefix(""))
-        self._settings = settings = load_settings(self._given)
+        self._settings = settings = hosted_settings(task, host.tasks, self._given)
+        for key in self._given:
+            self.undeclare_parameter(key)
         self.declare_settings(settings, CHANGEABLE)
         self.add_on_set_parameters_callback(self._change)
         self._topics = self._input_topics()
-        limit_cpu_use(settings.cpu_use)
         self._configured, self._active = ExitStack(), ExitStack()
         self._loaded: _Loaded | None = None
         self._running: _Running | None = None
@@ -72,6 +79,7 @@ class AdaptNode(SchemaNode, LifecycleNode):
             transition()
             if self._failure:
                 self.close()
+                self.destroy_node()
                 raise self._failure
         self._starting = False
 
@@ -110,7 +118,7 @@ class AdaptNode(SchemaNode, LifecycleNode):
     def _configure(self) -> None:
         self._configured.callback(free_memory)
         with interruptible():  # a model may take minutes to download
-            engine = Engine(self._settings)
+            engine = Engine(self._settings, self._host, self.get_logger())
         saver = self._configured.enter_context(closing(StateSaver(self, engine)))
         outputs = Outputs(self, engine, self._configured)
         self._loaded = _Loaded(engine, saver, outputs)
@@ -134,21 +142,22 @@ class AdaptNode(SchemaNode, LifecycleNode):
 
     def _input_topics(self) -> list[str]:
         settings = self._settings
-        topics = ["image"] if settings.task == "segmentation" else ["image", "camera_info"]
+        topics = ["image", "camera_info"] if self._task.gives_depth else ["image"]
         if settings.range_input != "points" or settings.sensors.extrinsics:
             return topics if settings.range_input == "none" else [*topics, settings.range_input]
         if message_type("tf"):
             return [*topics, "points", "tf", "tf_static"]
         problem = "tf2_msgs is not installed, so TF cannot be read: set sensors.extrinsics"
-        if settings.task == "completion":
+        if self._task.needs_ranges:
             raise InputError(problem)
         self.get_logger().warning(f"not learning from LiDAR: {problem}")
         return topics
 
     def _change(self, parameters: list[Any]) -> SetParametersResult:
         changes = {x.name: x.value for x in parameters if not x.name.startswith(RCLPY_PARAMETERS)}
+        changes = {f"{self._task.name}.{key}": value for key, value in changes.items()}
         try:
-            settings = load_settings(self._given | changes)
+            settings = hosted_settings(self._task, self._host.tasks, self._given | changes)
             placed_by = "points" if settings.sensors.extrinsics else "tf"
             if (
                 settings.sensors.extrinsics != self._settings.sensors.extrinsics

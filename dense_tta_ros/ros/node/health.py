@@ -4,13 +4,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dense_tta_ros.engine.calibration import bound_factor
 from dense_tta_ros.engine.live import DROPPED, SKIPPED
-from dense_tta_ros.ros.node.pipeline import ANSWER, BLIND, CAPTURE, PAIR, UNTAUGHT, Pipeline
+from dense_tta_ros.guard.rules import bound_factor
+from dense_tta_ros.ros.node.pipeline import (
+    ANSWER,
+    BLIND,
+    CAPTURE,
+    PAIR,
+    UNPAIRED,
+    UNTAUGHT,
+    Pipeline,
+)
 
 OK, WARN, ERROR = range(3)
 REPEAT_S = 30.0  # of a lasting problem in the log
 LINGER_S = 10.0  # of a passing one in the diagnostics
+STARVED_S = 30.0
 NO_OUTPUT, SLOW, ROLLED_BACK = "no output", "no output yet", "the guard rolled back"
 RECOVERIES = {NO_OUTPUT: "answering again", UNTAUGHT: "learning from LiDAR again"}
 
@@ -50,7 +59,7 @@ class Health:
         events, inputs, settings = self._events, self._pipeline.inputs, self._engine.settings
         answering = events.recent(ANSWER)
         ranged = events.totals[settings.range_input] and not events.recent(PAIR)
-        if not events.settled or (answering and not (settings.task == "depth" and ranged)):
+        if not events.settled or (answering and not (ranged and not settings.spec.needs_ranges)):
             return "", ""
         heard = {topic for topic in inputs.names if events.recent(topic)}
         assembler = self._pipeline.assembler
@@ -80,6 +89,7 @@ class Health:
     def _answers(self) -> Status:
         events, latencies_ms = self._events, 1000 * np.array(self._events.recent(ANSWER))
         fault = events.last_fault(BLIND) or events.last_fault(DROPPED, LINGER_S)
+        shown = (stream := self._engine.parts.stream) and stream.newest
         level, message = (WARN, fault) if fault else (OK, "answering")
         if self._outage == NO_OUTPUT:
             level, message = ERROR, NO_OUTPUT
@@ -90,6 +100,8 @@ class Health:
             "answered": events.totals[ANSWER],
             "dropped_for_newer": self._pipeline.live.overtaken,
             "dropped_as_bad": events.totals[DROPPED],
+            "precision": self._engine.precision,
+            "input_size": "x".join(map(str, shown.values.shape[:1:-1])) if shown else None,
         }
         return Status("answers", level, message, values)
 
@@ -101,22 +113,28 @@ class Health:
             self._rollbacks = guard.rollbacks
             events.note(ROLLED_BACK, guard.last_rollback)
             events.warn(f"{ROLLED_BACK}: {guard.last_rollback}", REPEAT_S)
-        frozen = engine.frozen or not engine.settings.learn_share
-        state = "frozen" if frozen else guard.activity
+        live, state = self._pipeline.live, guard.activity if engine.is_learning else "frozen"
         fault = events.last_fault(SKIPPED, LINGER_S) or events.last_fault(ROLLED_BACK, LINGER_S)
-        memory = engine.memory
-        domain = memory[0] if memory else None
+        if live.starved_s > STARVED_S and events.recent(ANSWER, STARVED_S):
+            unpaired = events.recent(UNPAIRED, STARVED_S)
+            why = "no answered image has range data" if unpaired else "answers leave it no time"
+            events.warn(
+                fault := f"learning has starved for {live.starved_s:.0f} s: {why}", REPEAT_S
+            )
+        memory, (_, domain, share) = engine.memory, engine.answered
         record = domain.record if domain and domain.ranged else None
         values: dict[str, object] = {
             "state": state,
-            "steps": self._pipeline.live.learned,
+            "steps": live.learned,
             "failed_steps": events.totals[SKIPPED],
+            "unpaired": events.totals[UNPAIRED],
+            "waited_s": live.waited_s,
             "guard": "on" if engine.settings.guard.enabled else "off",
             "rollbacks": guard.rollbacks,
             "last_rollback": guard.last_rollback or None,
             "domains": len(memory),
-            "adapted_share": domain and float(domain.trust),
-            "pace": domain and float(domain.pace),
+            "adapted_share": float(share) if memory else None,
+            "pace": float((domain or memory[0]).rate_factor) if memory else None,
             "abs_rel": record and record.abs_rel,
             "abs_rel_frozen": record.source_abs_rel
             if record and engine.settings.guard.enabled

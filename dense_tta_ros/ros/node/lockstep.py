@@ -9,6 +9,7 @@ from rclpy.node import Node
 from dense_tta_ros.engine.engine import Engine
 from dense_tta_ros.ros.base import message_type
 from dense_tta_ros.ros.node.outputs import Outputs
+from dense_tta_ros.runtime.cores import use_threads
 from dense_tta_ros.sensors.assembler import joined
 
 QUEUE_DEPTH = 2
@@ -35,5 +36,6 @@ class Lockstep:
             return
         capture, self._messages = joined(self._messages, self._engine.settings.sensors), {}
         frame = capture.decode()
+        use_threads(self._engine.host.threads(self._engine.settings))
         self._outputs.publish(capture, frame, self._engine.step(frame))
         self._outputs.record(frame)

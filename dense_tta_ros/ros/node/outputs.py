@@ -15,7 +15,7 @@ from dense_tta_ros.ros.base import message_type, overridable_qos
 from dense_tta_ros.ros.replay.protocol import RECORD, NodeRecord, scored_outputs
 from dense_tta_ros.sensors.assembler import Capture
 from dense_tta_ros.sensors.messages import serialize
-from dense_tta_ros.sensors.topics import output_prefix, outputs_of
+from dense_tta_ros.sensors.topics import outputs_of
 
 QUEUE_DEPTH = 2
 
@@ -24,12 +24,12 @@ class Outputs:
     """`lifetime` destroys the publishers."""
 
     def __init__(self, node: Node, engine: Engine, lifetime: ExitStack) -> None:
-        self._engine, self._meter, task = engine, Meter(engine), engine.settings.task
+        self._engine, self._meter, task = engine, Meter(engine), engine.settings.spec
 
         def publisher(name: str, kind: Any) -> Any:
             with overridable_qos() as options:
                 made = node.create_publisher(
-                    kind, output_prefix(task) + name, QUEUE_DEPTH, qos_overriding_options=options
+                    kind, task.topic_prefix + name, QUEUE_DEPTH, qos_overriding_options=options
                 )
             lifetime.callback(node.destroy_publisher, made)
             return made

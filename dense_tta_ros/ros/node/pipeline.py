@@ -16,7 +16,8 @@ from dense_tta_ros.ros.node.outputs import Outputs
 from dense_tta_ros.sensors.assembler import Assembler, Capture, UnplacedCloudError
 from dense_tta_ros.sensors.late_ranges import LateRanges
 
-ANSWER, CAPTURE, PAIR = "answer", "capture", "pair"  # kinds of event, beside the topics
+# Kinds of event, beside the topics.
+ANSWER, CAPTURE, PAIR, UNPAIRED = "answer", "capture", "pair", "unpaired"
 UNTAUGHT, BLIND = "not learning from LiDAR", "the depth is all but empty"
 
 
@@ -35,10 +36,10 @@ class Pipeline:
         self.engine, self._outputs, self.events = engine, outputs, Events(node.get_logger())
         settings = engine.settings
         self.assembler = Assembler(
-            settings.sensors, node.resolve_topic_name("image"), settings.task
+            settings.sensors, node.resolve_topic_name("image"), settings.spec
         )
         self._late, self._shape = LateRanges(), (0, 0)
-        self.live = LiveEngine(engine, self._answer, self.events.fault, self._to_learn)
+        self.live = LiveEngine(engine, self._answer, self.events.fault, self._to_learn, self._start)
         lifetime.callback(self._stop)
         self.inputs = Inputs(node, topics, self._receive, overridden, lifetime)
 
@@ -62,11 +63,14 @@ class Pipeline:
     def _hand_over(self, capture: Capture) -> None:
         if capture.ranges is not None:
             self.events.note(PAIR, capture.skew_s)
-        if capture.ranges is None or self.engine.settings.task == "completion":
+        if capture.ranges is None or self.engine.settings.spec.needs_ranges:
             self.events.note(CAPTURE)
             self.live.submit(capture)
         else:
             self._late.put(capture)
+
+    def _start(self, capture: Capture) -> None:
+        self._late.hold(capture.stamp_ns)
 
     def _answer(self, capture: Capture, frame: Frame, prediction: Prediction) -> None:
         self._outputs.publish(capture, frame, prediction)
@@ -84,7 +88,10 @@ class Pipeline:
     def _to_learn(self, frame: Frame) -> Frame | None:
         """While a LiDAR teaches depth, only the frames that it pairs with are learnt from."""
         if not (capture := self._late.take(frame.stamp_ns)):
-            return None if self._late.flowing else frame
+            if not self._late.flowing:
+                return frame
+            self.events.note(UNPAIRED)
+            return None
         paired = capture.decode()
         if problem := capture.view_problem(paired):
             self.events.fault(UNTAUGHT, problem)

@@ -12,10 +12,10 @@ from std_msgs.msg import String
 from dense_tta_ros.ros.base import SchemaNode, message_type
 from dense_tta_ros.ros.replay.protocol import RECORD, NodeRecord
 from dense_tta_ros.sensors.messages import serialize, stamp_ns
-from dense_tta_ros.sensors.topics import output_prefix
 from dense_tta_ros.settings.group import Group, validated
 from dense_tta_ros.speed.case import MIN_TIMED, PERIOD_NS, percentiles
 from dense_tta_ros.speed.stages import seeded_stream
+from dense_tta_ros.tasks import TASKS
 
 WARM_UP = 2
 RESEND_S = 5.0  # until the first answer: the node may not have been listening yet
@@ -37,7 +37,7 @@ class ProbeNode(SchemaNode):
         super().__init__("probe_node")
         self._settings = settings = validated(ProbeSettings, self.given_parameters())
         self._stream = seeded_stream((settings.height, settings.width), settings.points)
-        topics, prefix = ("camera_info", "points", "image"), output_prefix(settings.task)
+        topics, prefix = ("camera_info", "points", "image"), TASKS[settings.task].topic_prefix
         self._sensors = {x: self.create_publisher(message_type(x), x, 2) for x in topics}
         for name in ("image", "uncertainty"):
             self.create_subscription(

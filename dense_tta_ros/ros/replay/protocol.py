@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from dense_tta_ros.frame import Place
+from dense_tta_ros.tasks import Task
 
 EVENT, RECORD = "event", "record"
 SCORED, READY = "scored", "ready"  # the topic says the second, and then each scored frame's stamp
@@ -15,8 +16,8 @@ def within(turn: str, name: str) -> str:
     return name if turn == "." else f"{turn}/{name}"
 
 
-def scored_outputs(task: str) -> tuple[str, str, str]:
-    return "preview/input", "image", "uncertainty" if task == "segmentation" else "unmasked"
+def scored_outputs(task: Task) -> tuple[str, str, str]:
+    return "preview/input", "image", "unmasked" if task.gives_depth else "uncertainty"
 
 
 class Shown(BaseModel):

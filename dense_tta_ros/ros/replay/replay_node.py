@@ -16,7 +16,7 @@ from dense_tta_ros.ros.replay.player import Player, Stopped
 from dense_tta_ros.ros.replay.scheduler import ReplayScheduler
 from dense_tta_ros.ros.replay.settings import ReplaySettings
 from dense_tta_ros.settings.group import validated
-from dense_tta_ros.settings.tasks import parse_tasks
+from dense_tta_ros.tasks import parse_tasks
 
 
 class ReplayNode(SchemaNode):
@@ -53,7 +53,12 @@ class ReplayNode(SchemaNode):
     def _plan(self) -> EvaluationPlan:
         settings, tasks = self._settings, parse_tasks(self._settings.tasks)
         selection = settings.selection()
-        shaping = (Path.cwd(), replace(selection, rounds=0), sorted(tasks), settings.sensors)
+        shaping = (
+            Path.cwd(),
+            replace(selection, rounds=0),
+            sorted(x.name for x in tasks),
+            settings.sensors,
+        )
         return cached(
             EvaluationPlan.of(selection.open(), tasks, settings.sensors, settings.range_m()),
             repr(shaping),

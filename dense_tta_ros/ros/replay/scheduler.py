@@ -13,7 +13,6 @@ from dense_tta_ros.benchmark.plan import EvaluationPlan
 from dense_tta_ros.data.sequences.sequence import Segment
 from dense_tta_ros.frame import Place, Sample
 from dense_tta_ros.ros.base import message_type
-from dense_tta_ros.ros.launch.plan import node_name
 from dense_tta_ros.ros.replay.player import SETTLE_S, Player
 from dense_tta_ros.ros.replay.protocol import EVENT, READY, SCORED, Event, Shown, within
 from dense_tta_ros.ros.replay.settings import ReplaySettings
@@ -24,6 +23,7 @@ from dense_tta_ros.sensors.whole_frames import (
     frame_messages,
     reference_messages,
 )
+from dense_tta_ros.tasks import parse_tasks
 from dense_tta_ros.user_input import words
 
 INPUTS = ("camera_info", "sparse_depth", "image")
@@ -33,7 +33,7 @@ PATIENCE_S = 10.0  # in real time, for the answer to a recording's last frame
 class ReplayScheduler:
     def __init__(self, node: Node, player: Player, settings: ReplaySettings) -> None:
         self._node, self._player, self._lockstep = node, player, settings.lockstep
-        self._turns, self._tasks = words(settings.turns), words(settings.tasks)
+        self._turns, self._tasks = words(settings.turns), parse_tasks(settings.tasks)
         self._timeline, self._heard = Timeline(), ""
         for turn in self._turns:
             for topic in INPUTS:
@@ -43,7 +43,7 @@ class ReplayScheduler:
         player.advertise(EVENT, String)
         node.create_subscription(String, SCORED, self._hear, 10)
         self._resets: list[Any] = [
-            node.create_client(Trigger, within(turn, f"{node_name(task)}/reset"))
+            node.create_client(Trigger, within(turn, f"{task.node_name}/reset"))
             for turn in self._turns
             for task in self._tasks
         ]

@@ -14,6 +14,7 @@ from std_msgs.msg import String
 from dense_tta_ros.benchmark import REAL_TIME
 from dense_tta_ros.benchmark.results import FILES, Recorder
 from dense_tta_ros.benchmark.scoreboard import Scoreboard
+from dense_tta_ros.benchmark.streaming import StreamingMatcher
 from dense_tta_ros.benchmark.tables import summary_text
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import DepthPrediction, LabelPrediction, Prediction
@@ -32,10 +33,9 @@ from dense_tta_ros.ros.replay.protocol import (
 )
 from dense_tta_ros.sensors.images import read_pixels
 from dense_tta_ros.sensors.messages import stamp_ns
-from dense_tta_ros.sensors.topics import output_prefix
 from dense_tta_ros.sensors.whole_frames import REFERENCE_FIELDS
 from dense_tta_ros.settings.group import Group, validated
-from dense_tta_ros.settings.tasks import parse_tasks
+from dense_tta_ros.tasks import Task, parse_tasks
 from dense_tta_ros.user_input import words
 
 MAX_WAITING = 100  # frames: an answer that is later than this counts as none
@@ -56,13 +56,14 @@ class ScoreSettings(Group):
 
 @dataclass
 class _Lane:
-    """One adapt_node: its topics, what it runs, and the frames that it has yet to answer."""
+    """One node: its topics, what it runs, and the frames that it has yet to answer."""
 
-    task: str
+    task: Task
     turn: int
     topics: list[str]
     run: dict[str, Any] | None = None
     waiting: deque[tuple[Shown, dict[str, float]]] = field(default_factory=deque)
+    streaming: StreamingMatcher[Shown, Prediction] = field(default_factory=StreamingMatcher)
 
 
 class ScoreNode(SchemaNode):
@@ -82,14 +83,14 @@ class ScoreNode(SchemaNode):
         self.create_subscription(String, EVENT, self._follow, 10 * MAX_WAITING)
         self._scored = self.create_publisher(String, SCORED, 10)
         self._readiness = self.create_timer(READY_PERIOD_S, self._say_if_ready)
-        self._recorders: dict[str, Recorder] = {}
-        self._animation = Animation(self._tasks)
+        self._recorders: dict[Task, Recorder] = {}
+        self._animation = Animation([task.name for task in self._tasks])
         self._parts: dict[int, Parts] = {}  # by stamp
         self._last: Shown | None = None
         self._real_time = False
 
-    def _lane(self, task: str, turn: int, namespace: str) -> _Lane:
-        prefix = within(namespace, output_prefix(task))
+    def _lane(self, task: Task, turn: int, namespace: str) -> _Lane:
+        prefix = within(namespace, task.topic_prefix)
         lane = _Lane(task, turn, [prefix + name for name in (*scored_outputs(task), RECORD)])
         for topic in lane.topics[:-1]:
             self.create_subscription(Image, topic, partial(self._collect, topic), MAX_WAITING)
@@ -102,15 +103,15 @@ class ScoreNode(SchemaNode):
             if recorder.finished:
                 text = summary_text(recorder.results(self.finished))
                 wrote = f"Wrote {', '.join(FILES)} to {self._folder(task)}"
-                print(f"\n{task.capitalize()}\n\n{text}\n\n{wrote}", flush=True)
+                print(f"\n{task.name.capitalize()}\n\n{text}\n\n{wrote}", flush=True)
         if self._settings.animation:
             self._animation.save(Path(self._settings.animation))
         boards = [board for recorder in self._recorders.values() for board in recorder.boards]
         if self.finished and not any(x.picture for board in boards for x in board.blocks):
             raise InputError("no frame was answered: the log above says why")
 
-    def _folder(self, task: str) -> Path:
-        return self._out / task if len(self._tasks) > 1 else self._out
+    def _folder(self, task: Task) -> Path:
+        return self._out / task.name if len(self._tasks) > 1 else self._out
 
     def _board(self, lane: _Lane) -> Scoreboard:
         return self._recorders[lane.task].boards[lane.turn]
@@ -133,7 +134,8 @@ class ScoreNode(SchemaNode):
 
     def _follow(self, message: String) -> None:
         event = Event.model_validate_json(message.data)
-        for task, heading in (event.headings or {}).items():
+        for task in self._tasks if event.headings else ():
+            heading = (event.headings or {})[task.name]
             self._readiness.cancel()
             runs = [lane.run or {} for lane in self._lanes if lane.task == task]
             self._recorders[task] = Recorder(heading, runs, self._folder(task))
@@ -147,10 +149,14 @@ class ScoreNode(SchemaNode):
             for lane in self._lanes:
                 if lane.turn == shown.turn:
                     lane.waiting.append((shown, pace))
+                    if self._real_time:
+                        lane.streaming.add_frame(shown.sent_s, shown)
             self._advance()
         if event.lap_ended:
             for lane in self._lanes:
                 self._drop(lane, len(lane.waiting))
+                self._settle(lane, ended=True)
+                lane.streaming = StreamingMatcher()
             for recorder in self._recorders.values():
                 recorder.end_segment()
         self.finished = event.ended
@@ -164,12 +170,26 @@ class ScoreNode(SchemaNode):
                     self._score(lane, *lane.waiting.popleft())
                     return self._advance()
             self._drop(lane, len(lane.waiting) - MAX_WAITING)
+            self._settle(lane)
         awaited = {shown.stamp_ns for lane in self._lanes for shown, _ in lane.waiting}
         announced_ns = self._last.stamp_ns if self._last else 0
         if announced_ns in self._parts and announced_ns not in awaited:
             self._scored.publish(String(data=str(announced_ns)))
+        awaited |= {shown.stamp_ns for lane in self._lanes for shown in lane.streaming.frames}
         self._parts = {x: y for x, y in self._parts.items() if x in awaited or x > announced_ns}
         return None
+
+    def _settle(self, lane: _Lane, ended: bool = False) -> None:
+        """Score the references whose time is up against what was out by then."""
+        wanted = "ground_truth" if lane.task.gives_depth else "labels"
+
+        def is_whole(shown: Shown) -> bool:
+            return self._parts.get(shown.stamp_ns, {}).keys() >= {*shown.references}
+
+        for shown, answer in lane.streaming.settled(is_whole, ended):
+            if message := self._parts.get(shown.stamp_ns, {}).get(wanted):
+                reference = {REFERENCE_FIELDS[wanted]: read_pixels(message)}
+                self._board(lane).add_streamed(shown.place, answer, **reference)
 
     def _drop(self, lane: _Lane, count: int) -> None:
         for _ in range(count):
@@ -181,10 +201,12 @@ class ScoreNode(SchemaNode):
         parts = self._parts[shown.stamp_ns]
         image, values, more = (read_pixels(parts[topic]) for topic in lane.topics[:-1])
         answer: Prediction = LabelPrediction(values, more)
-        if lane.task != "segmentation":
+        if lane.task.gives_depth:
             answer = DepthPrediction(more[..., 0], more[..., 1], ~np.isnan(values))
         references = {REFERENCE_FIELDS[x]: read_pixels(parts[x]) for x in shown.references}
         record = parts[lane.topics[-1]]
+        if self._real_time:
+            lane.streaming.add_answer(record.answered_s, answer)
         live = {"answered": 1, "latency_ms": 1000 * (record.answered_s - shown.sent_s), **pace}
         figures = {
             "stamp_ns": shown.recorded_ns,
@@ -193,6 +215,6 @@ class ScoreNode(SchemaNode):
         }
         self._board(lane).add(shown.place, figures, image, answer, **references)
         if self._settings.animation and lane.turn == self._lanes[-1].turn:
-            self._animation.add(lane.task, shown.place.segment, image, answer)
+            self._animation.add(lane.task.name, shown.place.segment, image, answer)
         if not self._real_time:  # where drawing the report would take the nodes' time
             self._recorders[lane.task].update()

@@ -1,0 +1,64 @@
+"""Scoring a set of weights on a frame that it has not learnt from, by the path that answers."""
+
+import math
+from typing import NamedTuple
+
+from torch import Tensor
+
+from dense_tta_ros.inference.camera import CameraPredictor
+from dense_tta_ros.inference.completion import CompletionPredictor
+from dense_tta_ros.methods.method import Example
+from dense_tta_ros.models.layers import resized
+from dense_tta_ros.models.points import Metrics
+
+COST_FLOOR = 1e-4
+
+Probe = CameraPredictor | CompletionPredictor
+
+
+class Comparison(NamedTuple):
+    """Metrics on the same points."""
+
+    adapted: Metrics
+    source: Metrics
+
+    @property
+    def gain(self) -> float:
+        return math.log((self.source.cost + COST_FLOOR) / (self.adapted.cost + COST_FLOOR))
+
+
+class Drift(NamedTuple):
+    """How much farther than the fallback's an answer is from the best guess, with no points.
+
+    Attributes:
+        answer: over the whole image.
+        collapse: the share lost of a class, or of the range of depths.
+        by_teacher: whether that guess is the teacher's. Otherwise it is the fallback's own answer.
+    """
+
+    answer: float
+    collapse: float
+    by_teacher: bool = False
+
+
+def on_points(probe: Probe, example: Example, weights: Tensor, source: Tensor) -> Comparison | None:
+    """Return None if the frame says nothing: it has no targets, or the source fails on it too."""
+    adapted = probe.score(example, weights)
+    unadapted = adapted if weights is source else probe.score(example, source)
+    if not (adapted and unadapted and math.isfinite(sum(unadapted))):
+        return None
+    return Comparison(adapted, unadapted)
+
+
+def on_image(probe: CameraPredictor, example: Example, weights: Tensor, fallback: Tensor) -> Drift:
+    if weights is fallback:
+        return Drift(0, 0)
+    meaning, safe = probe.meaning, probe.output(example, fallback)
+    guess = safe
+    if example.teacher is not None:
+        guess = meaning.zoomed(example.teacher, example.log_correction)
+    adapted, usual = (
+        meaning.drift(resized(each, guess.shape), guess)
+        for each in (probe.output(example, weights), safe)
+    )
+    return Drift(float(adapted[0] - usual[0]), float(adapted[1] - usual[1]), guess is not safe)

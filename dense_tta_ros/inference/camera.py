@@ -1,0 +1,128 @@
+"""Answering with a camera model, for every method."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dense_tta_ros.frame import Frame, Prediction
+from dense_tta_ros.inference.statistics import BlendedStatistics
+from dense_tta_ros.inference.stream import CameraStream, Encode
+from dense_tta_ros.methods.learner import Replica
+from dense_tta_ros.methods.method import Example
+from dense_tta_ros.methods.views import pooled, view_outputs
+from dense_tta_ros.models.camera.base import CameraModel
+from dense_tta_ros.models.losses import log_depth_loss
+from dense_tta_ros.models.points import (
+    Metrics,
+    at_targets,
+    has_targets,
+    metrics_on,
+    target_depths,
+    target_list,
+)
+from dense_tta_ros.runtime.devices import host_tensor, uploaded
+from dense_tta_ros.runtime.graphs import Replayed
+
+PASS = "pass"  # among an example's notes
+
+
+class CameraPredictor:
+    """Runs a replica with any of its sets of weights. One thread at a time may use it.
+
+    `frozen` says that the method leaves the backbone as the stream has it. `teacher` is a larger
+    model on that backbone, if there is one.
+    """
+
+    def __init__(
+        self,
+        replica: Replica,
+        stream: CameraStream,
+        frozen: bool,
+        statistics: BlendedStatistics | None = None,
+        teacher: CameraModel | None = None,
+    ) -> None:
+        self.replica, self.stream, self._method = replica, stream, replica.method
+        self._frozen, self._statistics, self._teacher = frozen, statistics, teacher
+        self._model: CameraModel = replica.method.model
+        network, self.meaning = self._model.network, self._model.meaning
+        encode = partial(network.encode, backbone=stream.backbone)
+        self._encode = Replayed(encode, replica.device, network.static)
+        self._decode = Replayed(network.decode, replica.device, network.static)
+
+    @torch.no_grad()
+    def predict(self, frame: Frame, weights: Tensor | None = None) -> Prediction:
+        """The evidence is an `Example`."""
+        shown, statistics = self.stream.pass_of(frame, self), self._statistics
+        correction = self._model.log_correction(frame.focal_px, frame.shape)
+        example = Example(
+            lambda: shown.image, [shown.values], shown.rules, correction, notes={PASS: shown}
+        )
+        if statistics:
+            statistics.next_frame(shown.new_scene)
+        output, features = self._run(example, weights, self.stream.paced(self._encode, shown.rules))
+        example = replace(example, answer=output, features=features)
+        if statistics:
+            blended = self.replica.statistics.values.clone() if statistics.blends else None
+            example = replace(example, statistics=blended, shift=statistics.shift())
+        prediction = self.meaning.prediction(self._final(output, example), shown.rules, frame.shape)
+        return replace(prediction, evidence=example)
+
+    def examples(self, frame: Frame, answered: Example, targets_m: np.ndarray) -> list[Example]:
+        """Return a frame's example to validate on, and the one to learn from."""
+        device, example = self.replica.device, answered
+        if has_targets(targets_m):
+            targets = target_list(targets_m, device, answered.preprocessing.margins(frame.shape))
+            example = replace(example, targets=uploaded(targets, device))
+        if self._method.built_in:
+            return [example, example]
+        sparse_m = uploaded(host_tensor(np.broadcast_to(targets_m, frame.shape)), device)
+        return [example, replace(example, sparse_depth_m=sparse_m[None, None])]
+
+    @torch.no_grad()
+    def output(self, example: Example, weights: Tensor) -> Tensor:
+        """Return what those weights would have answered, on the model's own grid."""
+        unanswered = replace(example, answer=None, notes={PASS: example.notes[PASS]})
+        return self._final(self._run(unanswered, weights, self._encode)[0], example)
+
+    def score(self, example: Example, weights: Tensor) -> Metrics | None:
+        there = at_targets(self.output(example, weights)[:, :2], targets := example.targets)
+        cost, depth_m = log_depth_loss(there, target_depths(targets)), there[:, :1].exp()
+        return metrics_on(targets, cost, depth_m, depth_m * self.meaning.doubt(there))
+
+    @torch.no_grad()
+    def teacher_output(self, example: Example, weights: Tensor) -> Tensor:
+        """Return the mean over the method's views, on the grid of `example.answer`."""
+        model, frame = self._teacher or self._model, example.notes[PASS].frame
+        decode = self._teacher.network.decode if self._teacher else self._decode
+        input_at = partial(model.rules(frame.focal_px, frame.shape).to_input, example.image)
+        self.replica.load(weights)
+        self.replica.given(example)
+        with self.replica.running():
+            outputs = view_outputs(
+                self.meaning,
+                lambda values: decode(*self._encode(values)).float(),
+                input_at,
+                example.answer.shape[2:],
+                self._method.teacher_views,
+            )
+            return pooled(self.meaning, outputs)
+
+    def _run(
+        self, example: Example, weights: Tensor | None, encode: Encode
+    ) -> tuple[Tensor, Sequence[Tensor]]:
+        self.replica.load(weights)
+        example, shown = self.replica.given(example), example.notes[PASS]
+        with self.replica.running():
+            if not self._method.built_in:
+                return self._method.answer(example).float(), ()
+            values = self._method.prompted(shown.values)
+            shared = self._frozen and values is shown.values
+            features = shown.features(encode) if shared else encode(values)
+            return self._decode(*features).float(), features
+
+    def _final(self, output: Tensor, example: Example) -> Tensor:
+        return self.meaning.zoomed(self._method.corrected(output), example.log_correction)

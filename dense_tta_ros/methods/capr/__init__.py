@@ -1,0 +1,1 @@
+"""CAPR: Cross-Attentive Proxy Refinement, for depth completion."""

@@ -1,0 +1,1 @@
+"""SVDP: Sparse Visual Domain Prompts, for segmentation and monocular depth."""

@@ -1,0 +1,105 @@
+"""Sharing a CPU's cores: answers come first, and learning takes what they leave."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+# A learner that has waited so long gets a slice all the same, so that it never stops for good.
+MAX_WAIT_S, SLICE_S = 0.5, 0.025
+SPARE_NICENESS, LOWEST_PRIORITY = 12, 19
+
+T = TypeVar("T")
+
+
+def use_threads(count: int, spare: bool = False) -> None:
+    """Set how many threads torch takes for this thread's work. `spare` lowers their priority."""
+    torch.get_num_threads()  # a thread's first call into torch would undo an earlier setting
+    torch.set_num_threads(max(1, count))
+    if spare:
+        os.nice(SPARE_NICENESS)
+
+
+class Cores:
+    """Counts the cores that the threads of one process are using."""
+
+    def __init__(self) -> None:
+        self.count, self._busy = torch.get_num_threads(), 0
+        self._changed, self._own = threading.Condition(), threading.local()
+        self._background = ThreadPoolExecutor(1, "background", os.nice, (LOWEST_PRIORITY,))
+
+    @contextmanager
+    def working(self, threads: int) -> Iterator[None]:
+        self._take(threads)
+        try:
+            yield
+        finally:
+            self._take(-threads)
+
+    @contextmanager
+    def learning(self) -> Iterator["Turn"]:
+        """Pause this thread's torch operations while answers need its cores.
+
+        A low thread priority would not do: starved while it holds the interpreter lock, the
+        learner would stall the answers too.
+        """
+        self._own.turn = turn = Turn(self)
+        # The mode sees each operation of a forward pass, and the hooks those of a backward pass.
+        hooks = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, turn.unpack)
+        try:
+            with self.working(turn.threads), turn, hooks:
+                yield turn
+        finally:
+            self._own.turn = None
+
+    @property
+    def is_learner(self) -> bool:
+        return getattr(self._own, "turn", None) is not None
+
+    def at_low_priority(self, run: Callable[..., T], *inputs: Any) -> T:
+        """Make a learner's call that cannot pause, but which frees the interpreter lock."""
+        with self.working(-self._own.turn.threads):
+            return self._background.submit(run, *inputs).result()
+
+    @property
+    def crowded(self) -> bool:
+        return self._busy > self.count
+
+    def wait_for_room(self, threads: int) -> bool:
+        with self._changed, self.working(-threads):
+            return self._changed.wait_for(lambda: self._busy + threads <= self.count, MAX_WAIT_S)
+
+    def _take(self, threads: int) -> None:
+        with self._changed:
+            self._busy += threads
+            if threads < 0:
+                self._changed.notify_all()
+
+
+class Turn(TorchFunctionMode):
+    """One frame's learning. `waited_s` is how long it has given way."""
+
+    def __init__(self, cores: Cores) -> None:
+        super().__init__()
+        self._cores, self.threads = cores, torch.get_num_threads()
+        self.waited_s = self._free_until_s = 0.0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._give_way()
+        return func(*args, **(kwargs or {}))
+
+    def unpack(self, tensor: torch.Tensor) -> torch.Tensor:
+        self._give_way()
+        return tensor
+
+    def _give_way(self) -> None:
+        if self._cores.crowded and (start_s := time.monotonic()) > self._free_until_s:
+            if not self._cores.wait_for_room(self.threads):
+                self._free_until_s = time.monotonic() + SLICE_S
+            self.waited_s += time.monotonic() - start_s
