@@ -233,11 +233,11 @@ def test_quality_is_fast_only_in_a_live_node_on_a_cpu():
 
 def test_a_slow_cpu_gets_smaller_images_until_it_has_time_again():
     pacer, scales = stream.Pacer(LOG), []
-    for load in (0.9, 1.3, 9, 0.95, 0.5):
+    for load in (0.9, 1.2, 9, 0.95, 0.5):
         for _ in range(stream.TIMED_PASSES):
             pacer.observe(load * stream.BUDGET_S * pacer.scale**2, pacer.scale)
         scales.append(pacer.scale)
-    assert scales == [1, 0.83, 0.67, 0.83, 1]
+    assert scales == [1, 0.89, 0.56, 0.89, 1]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -230,7 +230,7 @@ def test_the_teachers_views_the_dropout_and_the_prompts_gradient_are_the_learner
     assert engine.learn(drive[0].frame, engine.predict(drive[0].frame))
     with outputs_of([answering.embeddings.patch_embeddings, answering.head.output]) as answered:
         answer = engine.predict(drive[1].frame)
-    assert [each.shape[:2] for each in answered] == [(1, 13 * 33), (1, 19)]
+    assert [each.shape[:2] for each in answered] == [(1, 14 * 37), (1, 19)]
     with outputs_of([learning.embeddings.patch_embeddings]) as taught:
         engine.guard._probe.teacher_output(answer.evidence, engine.guard.source)
     assert [each.shape[1] for each in taught] == [22 * 56] * 2

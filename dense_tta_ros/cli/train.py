@@ -70,7 +70,9 @@ def run(options: Namespace) -> None:
     if device.type == "cpu" and settings.precision == "auto" and onnx_graphs.is_installed():
         identity = fingerprint(camera_model.eval().backbone_weights())
         compiled = CompiledBackbone(camera_model, identity, torch.get_num_threads(), None, LOG)
-    train_head(camera_model.network, compiled, views, steps, batch, rng, device, bf16, save)
+    tuning = quality == "fast" and bool(options.model)
+    network = camera_model.network
+    train_head(network, compiled, views, steps, batch, rng, device, bf16, save, tuning)
     print(f"Wrote {out}")
 
 

@@ -1,5 +1,6 @@
 """Answering with a camera model, for every method."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from dense_tta_ros.frame import Frame, Prediction
 from dense_tta_ros.inference.statistics import BlendedStatistics
-from dense_tta_ros.inference.stream import CameraStream, Encode
+from dense_tta_ros.inference.stream import CameraStream
 from dense_tta_ros.methods.learner import Replica
 from dense_tta_ros.methods.method import Example
 from dense_tta_ros.methods.views import pooled, view_outputs
@@ -56,6 +57,7 @@ class CameraPredictor:
     @torch.no_grad()
     def predict(self, frame: Frame, weights: Tensor | None = None) -> Prediction:
         """The evidence is an `Example`."""
+        start_s = time.perf_counter()
         shown, statistics = self.stream.pass_of(frame, self), self._statistics
         correction = self._model.log_correction(frame.focal_px, frame.shape)
         example = Example(
@@ -63,12 +65,15 @@ class CameraPredictor:
         )
         if statistics:
             statistics.next_frame(shown.new_scene)
-        output, features = self._run(example, weights, self.stream.paced(self._encode, shown.rules))
+        output, features = self._run(example, weights)
         example = replace(example, answer=output, features=features)
         if statistics:
             blended = self.replica.statistics.values.clone() if statistics.blends else None
             example = replace(example, statistics=blended, shift=statistics.shift())
         prediction = self.meaning.prediction(self._final(output, example), shown.rules, frame.shape)
+        if self.stream.pacer:
+            scale = shown.rules.shrink / self.stream.model.preprocessing.shrink
+            self.stream.pacer.observe(time.perf_counter() - start_s, scale)
         return replace(prediction, evidence=example)
 
     def examples(self, frame: Frame, answered: Example, targets_m: np.ndarray) -> list[Example]:
@@ -86,7 +91,7 @@ class CameraPredictor:
     def output(self, example: Example, weights: Tensor) -> Tensor:
         """Return what those weights would have answered, on the model's own grid."""
         unanswered = replace(example, answer=None, notes={PASS: example.notes[PASS]})
-        return self._final(self._run(unanswered, weights, self._encode)[0], example)
+        return self._final(self._run(unanswered, weights)[0], example)
 
     def score(self, example: Example, weights: Tensor) -> Metrics | None:
         there = at_targets(self.output(example, weights)[:, :2], targets := example.targets)
@@ -97,23 +102,23 @@ class CameraPredictor:
     def teacher_output(self, example: Example, weights: Tensor) -> Tensor:
         """Return the mean over the method's views, on the grid of `example.answer`."""
         model, frame = self._teacher or self._model, example.notes[PASS].frame
-        decode = self._teacher.network.decode if self._teacher else self._decode
+        network = model.network
         input_at = partial(model.rules(frame.focal_px, frame.shape).to_input, example.image)
         self.replica.load(weights)
         self.replica.given(example)
         with self.replica.running():
             outputs = view_outputs(
                 self.meaning,
-                lambda values: decode(*self._encode(values)).float(),
+                lambda values: network.decode(
+                    *network.encode(values, self.stream.backbone)
+                ).float(),
                 input_at,
                 example.answer.shape[2:],
                 self._method.teacher_views,
             )
             return pooled(self.meaning, outputs)
 
-    def _run(
-        self, example: Example, weights: Tensor | None, encode: Encode
-    ) -> tuple[Tensor, Sequence[Tensor]]:
+    def _run(self, example: Example, weights: Tensor | None) -> tuple[Tensor, Sequence[Tensor]]:
         self.replica.load(weights)
         example, shown = self.replica.given(example), example.notes[PASS]
         with self.replica.running():
@@ -121,7 +126,7 @@ class CameraPredictor:
                 return self._method.answer(example).float(), ()
             values = self._method.prompted(shown.values)
             shared = self._frozen and values is shown.values
-            features = shown.features(encode) if shared else encode(values)
+            features = shown.features(self._encode) if shared else self._encode(values)
             return self._decode(*features).float(), features
 
     def _final(self, output: Tensor, example: Example) -> Tensor:

@@ -3,7 +3,6 @@
 import functools
 import statistics
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,9 +19,9 @@ from dense_tta_ros.models.camera.base import CameraModel
 from dense_tta_ros.models.camera.preprocessing import Preprocessing
 from dense_tta_ros.runtime.devices import finish_work, host_tensor, unit_image, uploaded
 
-SCALES = (1.0, 0.83, 0.67)  # of the input's sides. The fast heads are trained for all three
-BUDGET_S = 0.075  # for the backbone, so that an answer is out within the 0.1 s of a 10 Hz camera
-GROWTH_MARGIN = 0.8
+SCALES = (1.0, 0.89, 0.78, 0.67, 0.56)  # of the input's sides
+BUDGET_S = 0.088  # so that an answer is out within the 0.1 s of a 10 Hz camera
+GROWTH_MARGIN = 0.9
 TIMED_PASSES = 15
 
 Encode = Callable[[Tensor], Sequence[Tensor]]
@@ -61,7 +60,7 @@ class Pass:
 
 
 class Pacer:
-    """Takes the largest of SCALES at which the backbone keeps to its budget on this computer."""
+    """Takes the largest of SCALES at which answers keep to their budget on this computer."""
 
     def __init__(self, log: Any) -> None:
         self.scale, self._log = SCALES[0], log
@@ -69,6 +68,7 @@ class Pacer:
         self._told = {self.scale}
 
     def observe(self, seconds: float, scale: float) -> None:
+        """Take the time of an answer, and the scale that it had."""
         self._unscaled_s.append(seconds / scale**2)
         usual_s = statistics.median_low(self._unscaled_s)
         budgets_s = {x: BUDGET_S * (GROWTH_MARGIN if x > self.scale else 1) for x in SCALES}
@@ -128,18 +128,6 @@ class CameraStream:
                 self._passes.append(found)
             found.users.add(id(user))
             return found
-
-    def paced(self, encode: Encode, rules: Preprocessing) -> Encode:
-        """Have an answer's pass timed."""
-
-        def run(values: Tensor) -> Sequence[Tensor]:
-            start_s, features = time.perf_counter(), encode(values)
-            if self.pacer:
-                scale = rules.shrink / self.model.preprocessing.shrink
-                self.pacer.observe(time.perf_counter() - start_s, scale)
-            return features
-
-        return run
 
 
 def _serves(found: Pass, frame: Frame, user: object) -> bool:

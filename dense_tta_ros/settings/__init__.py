@@ -96,8 +96,8 @@ class Settings(Group):
     quality: Literal["auto", "fast", "full"] = Field(
         default="auto",
         description="The size that the packaged camera models see: fast as many pixels as "
-        "336x252, full about 560x420. auto: fast in a live node on a CPU, and smaller still if "
-        "that CPU is slow; otherwise full.",
+        "378x280, full about 560x420. auto: fast in a live node on a "
+        "CPU, and smaller still if that CPU is slow; otherwise full.",
     )
     input_size: str = Field(
         default="",

@@ -28,6 +28,7 @@ from dense_tta_ros.training.views import ViewSet
 
 # The last steps see whole views under fixed statistics, as answers do. Crops alone leave a bias.
 FINISHING_SHARE, WHOLE_BATCH_SIZE = 0.2, 3
+TUNING_RATE = 0.05
 POOL_VIEWS = 600
 FIRST_VIEWS = 32
 CROPS_PER_VIEW = 24
@@ -45,10 +46,15 @@ def train_head(
     device: torch.device,
     bf16: bool,
     save: Callable[[], None],
+    tuning: bool = False,
 ) -> None:
-    """Train a `DinoNetwork` in place. `save` is called now and then, and at the end."""
+    """Train a `DinoNetwork` in place. `save` is called now and then, and at the end.
+
+    `tuning` fits a trained head to another size, gently, or it would learn its frames by heart.
+    """
     network.to(device).eval()
-    network.head.train()
+    crop_steps = 0 if tuning else (1 - FINISHING_SHARE) * steps
+    network.head.train(bool(crop_steps))
     pool: deque[list[Tensor]] = deque(maxlen=POOL_VIEWS)
     precision = torch.autocast(device.type, torch.bfloat16, enabled=bf16)
     rules = Preprocessing(fit="none")  # a view is at its size already
@@ -87,8 +93,8 @@ def train_head(
 
     for _ in range(min(steps, FIRST_VIEWS)):
         add_view()
-    for step in optimise(network.head.parameters(), steps, loss, views.recipe.rate_factor):
-        network.head.train(step < (1 - FINISHING_SHARE) * steps)
+    for step in optimise(network.head.parameters(), steps, loss, TUNING_RATE if tuning else 1):
+        network.head.train(step < crop_steps)
         if step % max(1, CROPS_PER_VIEW // batch_size) == 0:
             add_view()
         if step % SAVE_EVERY_STEPS == 0 or step == steps:

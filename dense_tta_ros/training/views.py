@@ -13,6 +13,7 @@ from dense_tta_ros.errors import InputError
 from dense_tta_ros.frame import Frame, Sample
 from dense_tta_ros.labels import CLASSES, SCHEMES, SKY, VOID, LabelScheme
 from dense_tta_ros.models.camera.dino import PATCH_PX, Head
+from dense_tta_ros.models.camera.dpt_head import UPSAMPLING
 from dense_tta_ros.models.camera.preprocessing import Preprocessing, Shape
 from dense_tta_ros.sensors.filters import remove_see_through
 from dense_tta_ros.sensors.projection import project, scaling, unproject
@@ -39,15 +40,14 @@ class Recipe(NamedTuple):
     zooms: dict[Task, tuple[float, float]]
     shrinks: tuple[float, float]
     interpolation: int
-    rate_factor: float
 
 
 RECIPES = {
     "full": Recipe(
-        (16, 24), {SEGMENTATION: (0.85, 1.6), DEPTH: (1 / 1.12, 1.12)}, (1, 1), cv2.INTER_LINEAR, 1
+        (16, 24), {SEGMENTATION: (0.85, 1.6), DEPTH: (1 / 1.12, 1.12)}, (1, 1), cv2.INTER_LINEAR
     ),
     "fast": Recipe(
-        (8, 16), {SEGMENTATION: (0.85, 1.6), DEPTH: (0.9, 1.35)}, (0.6, 1.3), cv2.INTER_AREA, 0.5
+        (8, 16), {SEGMENTATION: (0.85, 1.6), DEPTH: (0.9, 1.35)}, (0.55, 1.3), cv2.INTER_AREA
     ),
 }
 
@@ -150,7 +150,7 @@ def _view(head: Head, recipe: Recipe, example: Labelled, rng: np.random.Generato
         frame.image[window], grid[::-1] * PATCH_PX, interpolation=recipe.interpolation
     )
 
-    cells = grid * head.cells
+    cells = grid * UPSAMPLING
     classes = np.zeros(cells, np.int32)
     if scheme and sample.labels is not None:
         bits = np.zeros(VOID + 1, np.int32)

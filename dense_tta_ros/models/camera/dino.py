@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from dense_tta_ros.labels import CLASSES
 from dense_tta_ros.models.camera.base import Backbone, CameraModel, Network
-from dense_tta_ros.models.camera.dpt_head import DptHead
+from dense_tta_ros.models.camera.dpt_head import UPSAMPLING, DptHead
 from dense_tta_ros.models.camera.hub import from_pretrained, use_our_attention
 from dense_tta_ros.models.camera.preprocessing import Preprocessing, Shape
 from dense_tta_ros.models.downloads import BACKBONE, model_folder
@@ -19,7 +19,7 @@ from dense_tta_ros.tasks import DEPTH, SEGMENTATION, Task
 
 TAPPED_LAYERS = (3, 6, 9, 12)
 PATCH_PX = 14
-FULL_SIZE, FAST_SIZE = (420, 560), (252, 336)
+FULL_SIZE, FAST_SIZE = (420, 560), (280, 378)
 DEPTH_PRIOR = (math.log(15), math.log(0.2), 0)
 
 
@@ -28,24 +28,22 @@ class Head(NamedTuple):
 
     Attributes:
         size: images are scaled to as many pixels as this has.
-        cells: of the output, along a token's side.
         focal_px, pixel_range: as in `CameraModel`.
     """
 
     task: Task
     quality: str
     size: Shape
-    cells: int
     focal_px: float = 0
     pixel_range: tuple[int, int] | None = None
 
 
 HEADS = {
-    "DinoSegmenter": Head(SEGMENTATION, "full", FULL_SIZE, 4),
-    "DinoSegmenterFast": Head(SEGMENTATION, "fast", FAST_SIZE, 6),
+    "DinoSegmenter": Head(SEGMENTATION, "full", FULL_SIZE),
+    "DinoSegmenterFast": Head(SEGMENTATION, "fast", FAST_SIZE),
     # DINOv2's features change too little with zoom for a head to learn many from a few drives.
-    "DinoDepth": Head(DEPTH, "full", FULL_SIZE, 4, 560, (300 * PATCH_PX**2, 1600 * PATCH_PX**2)),
-    "DinoDepthFast": Head(DEPTH, "fast", FAST_SIZE, 4, 336),
+    "DinoDepth": Head(DEPTH, "full", FULL_SIZE, 560, (300 * PATCH_PX**2, 1600 * PATCH_PX**2)),
+    "DinoDepthFast": Head(DEPTH, "fast", FAST_SIZE, 376),
 }
 
 
@@ -68,7 +66,7 @@ class DinoNetwork(Network):
     def __init__(self, kind: Head, embeddings: Any, layers: nn.ModuleList) -> None:
         super().__init__()
         self.embeddings, self.layers = embeddings, layers
-        self.quality, self.cells = kind.quality, kind.cells
+        self.quality = kind.quality
         self._width = embeddings.cls_token.shape[2]
         self.head = DptHead(self._width, len(DEPTH_PRIOR if kind.task.gives_depth else CLASSES))
         if kind.task.gives_depth:
@@ -102,7 +100,7 @@ class DinoNetwork(Network):
 
     def decode(self, *features: Tensor) -> Tensor:
         tokens, values = features
-        size = [2 * self.cells * side for side in tokens.shape[2:]]
+        size = [2 * UPSAMPLING * side for side in tokens.shape[2:]]
         return self.head(tokens, F.interpolate(values, size, mode="bilinear"))
 
     def head_layers(self) -> list[nn.Module]:

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dense_tta_ros.models.layers import ConvBlock, resized
+from dense_tta_ros.models.layers import ConvBlock
 
 TAPS = 4
+UPSAMPLING = 4  # output cells along a token's side
 WIDTHS = (32, 64, 128, 128)  # at 4, 2, 1 and 1/2 cells a token
 COLOUR_WIDTHS = (16, 24)
 
@@ -52,14 +53,14 @@ class DptHead(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, tokens: Tensor, colour: Tensor) -> Tensor:
-        """Map (B, 4 * C, h, w) tokens, shallow first, and (B, 3, 2H, 2W) to (B, N, H, W)."""
+        """Map (B, 4 * C, h, w) tokens, shallow first, and (B, 3, 8h, 8w) to (B, N, 4h, 4w)."""
         tokens = F.dropout(self.token_norm(tokens), 0.1, self.training)
         tap = tokens.shape[1] // TAPS
         groups = (tokens[:, :tap], tokens[:, tap : 3 * tap], tokens[:, tap:])
         levels = [layer(group) for layer, group in zip(self.reassemble, groups, strict=True)]
         for level, (encode, project) in enumerate(zip(self.colour, self.from_colour, strict=True)):
             colour = encode(colour)
-            levels[level] = resized(levels[level], colour.shape) + project(colour)
+            levels[level] = levels[level] + project(colour)
 
         maps = self.context(levels[-1].relu())
         for level in (2, 1, 0):
