@@ -237,7 +237,7 @@ def test_a_slow_cpu_gets_smaller_images_until_it_has_time_again():
         for _ in range(stream.TIMED_PASSES):
             pacer.observe(load * stream.BUDGET_S * pacer.scale**2, pacer.scale)
         scales.append(pacer.scale)
-    assert scales == [1, 0.89, 0.56, 0.89, 1]
+    assert scales == [1, 0.89, 0.5, 0.89, 1]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -23,7 +23,7 @@ class Record(NamedTuple):
 
     Attributes:
         validations: how many they rest on, older ones counting less.
-        gain: the log of the source's cost over the adapted weights'. By a teacher: the drift saved.
+        gain: the log of the source's cost over the adapted weights'. By a teacher: the loss saved.
         spread: how far one frame's gain is from that.
         abs_rel, source_abs_rel: the errors of the two on points.
         log_factor, source_log_factor: of what the bound of each must be multiplied by.

@@ -173,9 +173,9 @@ class Guard:
             if domain.pending > 1:  # hours of learning are not lost to one odd frame
                 return replace(domain, pending=domain.pending - 1)
             return replace(self._rolled_back(domain, fault), pending=0)
-        if result.by_teacher:
+        if result.gain is not None:
             domain = replace(domain, record=rules.recorded(domain.record, result))
-        won = not result.by_teacher or domain.record.gain > 0
+        won = result.gain is None or domain.record.gain > 0
         return self._passed(replace(domain, pending=0), won)
 
     def _passed(self, domain: Domain, won: bool) -> Domain:

@@ -23,7 +23,7 @@ NARROWING = 0.5
 
 
 def recorded(record: Record, result: Comparison | Drift) -> Record:
-    gain = -result.answer if isinstance(result, Drift) else result.gain
+    gain = result.gain or 0
     others: tuple[float, ...] = record[3:]
     if isinstance(result, Comparison):
         factors = (math.log(np.clip(each.bound_factor, *FACTOR_RANGE)) for each in result)

@@ -12,6 +12,7 @@ from dense_tta_ros.models.layers import resized
 from dense_tta_ros.models.points import Metrics
 
 COST_FLOOR = 1e-4
+BALANCE = 0.2  # how much more a rare class counts, as in `svdp.balance`
 
 Probe = CameraPredictor | CompletionPredictor
 
@@ -33,12 +34,12 @@ class Drift(NamedTuple):
     Attributes:
         answer: over the whole image.
         collapse: the share lost of a class, or of the range of depths.
-        by_teacher: whether that guess is the teacher's. Otherwise it is the fallback's own answer.
+        gain: if that guess is a teacher's, and not the fallback's own answer, the loss saved on it.
     """
 
     answer: float
     collapse: float
-    by_teacher: bool = False
+    gain: float | None = None
 
 
 def on_points(probe: Probe, example: Example, weights: Tensor, source: Tensor) -> Comparison | None:
@@ -57,8 +58,10 @@ def on_image(probe: CameraPredictor, example: Example, weights: Tensor, fallback
     guess = safe
     if example.teacher is not None:
         guess = meaning.zoomed(example.teacher, example.log_correction)
-    adapted, usual = (
-        meaning.drift(resized(each, guess.shape), guess)
-        for each in (probe.output(example, weights), safe)
-    )
-    return Drift(float(adapted[0] - usual[0]), float(adapted[1] - usual[1]), guess is not safe)
+    outputs = [resized(each, guess.shape) for each in (probe.output(example, weights), safe)]
+    adapted, usual = (meaning.drift(each, guess) for each in outputs)
+    drift = Drift(float(adapted[0] - usual[0]), float(adapted[1] - usual[1]))
+    if guess is safe:
+        return drift
+    loss, usual_loss = (float(meaning.divergence(each, guess, BALANCE)) for each in outputs)
+    return drift._replace(gain=usual_loss - loss)

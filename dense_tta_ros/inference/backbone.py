@@ -56,6 +56,7 @@ class CompiledBackbone:
         if new:
             # In a thread of its own either way, clear of the caller's autocast.
             building = _builder.submit(self._build, shape)
+            building.add_done_callback(lambda _: return_freed_memory())
             if not self._cores or (shape is None and self._cached(shape).exists):
                 building.result()
         return self._sessions.get(shape, {})
@@ -75,7 +76,7 @@ class CompiledBackbone:
             cached = self._cached(shape, *([] if network.static else [fingerprint(expected)]))
             precision, graph = cached.read() or self._converted(values, expected, cached)
             counts = {self._threads, 1 if self._cores else self._threads}
-            sessions = {count: Session(graph, count) for count in counts}
+            sessions = {count: Session(graph, count, not self._cores) for count in counts}
             self._check(sessions[self._threads], values, expected)
         except Exception as error:  # the exporter and the runtime each have types of their own
             self.precision, cause = "", str(error).strip().partition("\n")[0]
@@ -84,7 +85,6 @@ class CompiledBackbone:
             if first or precision != self.precision:
                 self._log.info(f"the frozen backbone runs in ONNX Runtime, in {precision}")
             self._sessions[shape], self.precision = sessions, precision
-        return_freed_memory()
 
     def _converted(
         self, values: Tensor, expected: Sequence[Tensor], cached: CachedGraph

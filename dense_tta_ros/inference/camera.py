@@ -115,6 +115,7 @@ class CameraPredictor:
                 input_at,
                 example.answer.shape[2:],
                 self._method.teacher_views,
+                windows=False,
             )
             return pooled(self.meaning, outputs)
 

@@ -19,8 +19,8 @@ from dense_tta_ros.models.camera.base import CameraModel
 from dense_tta_ros.models.camera.preprocessing import Preprocessing
 from dense_tta_ros.runtime.devices import finish_work, host_tensor, unit_image, uploaded
 
-SCALES = (1.0, 0.89, 0.78, 0.67, 0.56)  # of the input's sides
-BUDGET_S = 0.088  # so that an answer is out within the 0.1 s of a 10 Hz camera
+SCALES = (1.0, 0.89, 0.78, 0.67, 0.58, 0.5)  # of the input's sides
+BUDGET_S = 0.085  # so that an answer is out within the 0.1 s of a 10 Hz camera
 GROWTH_MARGIN = 0.9
 TIMED_PASSES = 15
 

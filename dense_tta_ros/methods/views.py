@@ -25,6 +25,7 @@ def view_outputs(
     input_at: Callable[[float], Tensor],
     shape: Shape,
     views: Iterable[tuple[float, bool]] = ALL_VIEWS,
+    windows: bool = True,
 ) -> Iterator[Tensor]:
     """Yield each view's output as the first view would have it, resampled to `shape`."""
     first_pixels = 0
@@ -34,7 +35,7 @@ def view_outputs(
         for flips in ((3,) * flipped for _, flipped in alike):
             view = values.flip(flips)
             # A window would take the horizon and the road's extent from a depth network.
-            output = sliding(model, view) if meaning is Segmentation else model(view)
+            output = sliding(model, view) if windows and meaning is Segmentation else model(view)
             output = resized(output, shape).flip(flips)
             yield meaning.zoomed(output, math.log(values.numel() / first_pixels) / 2)
 

@@ -40,14 +40,21 @@ def _runtime() -> Any:
 
 
 class Session:
-    """A graph of one tensor in and one out. Any number of threads may call it at once."""
+    """A graph of one tensor in and one out. Any number of threads may call it at once.
 
-    def __init__(self, graph: bytes, threads: int) -> None:
+    With no `arena` of its own, it takes turns with torch at the process's freed memory.
+    """
+
+    def __init__(self, graph: bytes, threads: int, arena: bool = True) -> None:
         runtime = _runtime()
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = arena
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        with tempfile.NamedTemporaryFile(prefix="dense-tta-") as file:  # it would hold on to bytes
+            file.write(graph)
+            file.flush()
+            self._session = runtime.InferenceSession(file.name, options, ["CPUExecutionProvider"])
 
     def __call__(self, values: Tensor) -> Tensor:
         return torch.from_numpy(self._session.run(None, {"input": values.float().numpy()})[0])

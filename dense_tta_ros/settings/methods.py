@@ -94,7 +94,7 @@ class SvdpSettings(Group):
         "ensemble of svdp-paper. 1: nowhere.",
     )
     teacher_decay: float = Field(
-        default=0.9,
+        default=0.8,
         ge=0,
         lt=1,
         description="Decay of the mean teacher, which answers. 0: it is the student.",
@@ -113,7 +113,7 @@ class SvdpSettings(Group):
         "source's. 0: it never rests, as with quality=fast. Not for svdp-paper.",
     )
     anchoring: float = Field(
-        default=0.75,
+        default=1.0,
         ge=0,
         le=1,
         description="Share of the source model's views in the label, beside the answer. Not "
@@ -124,7 +124,7 @@ class SvdpSettings(Group):
         description="Show a partly hidden view to a step through the backbone. Not for svdp-paper.",
     )
     balance: float = Field(
-        default=0.35,
+        default=0.2,
         ge=0,
         le=1,
         description="Weight of rare classes. 0: all pixels alike. 1: all classes.",
@@ -141,7 +141,7 @@ class SvdpSettings(Group):
         description="With no range data, one in so many of the frames that reach the learner "
         "teaches. Not for svdp-paper.",
     )
-    lr: float = Field(default=2e-4, ge=0, le=1, description="Learning rate of self-training.")
+    lr: float = Field(default=3e-4, ge=0, le=1, description="Learning rate of self-training.")
     lidar_lr: float = Field(
         default=6e-4,
         ge=0,

@@ -50,9 +50,11 @@ def train_head(
 ) -> None:
     """Train a `DinoNetwork` in place. `save` is called now and then, and at the end.
 
-    `tuning` fits a trained head to another size, gently, or it would learn its frames by heart.
+    `tuning` fits a trained head to another size. It learns gently and ends halfway back at where
+    it started, or it would learn its frames by heart.
     """
     network.to(device).eval()
+    start = [each.detach().clone() for each in network.head.parameters()]
     crop_steps = 0 if tuning else (1 - FINISHING_SHARE) * steps
     network.head.train(bool(crop_steps))
     pool: deque[list[Tensor]] = deque(maxlen=POOL_VIEWS)
@@ -97,6 +99,9 @@ def train_head(
         network.head.train(step < crop_steps)
         if step % max(1, CROPS_PER_VIEW // batch_size) == 0:
             add_view()
+        if tuning and step == steps:
+            for weight, before in zip(network.head.parameters(), start, strict=True):
+                weight.data.lerp_(before, 0.5)
         if step % SAVE_EVERY_STEPS == 0 or step == steps:
             save()
     network.eval()

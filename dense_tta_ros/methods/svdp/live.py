@@ -91,7 +91,7 @@ class Svdp(Prompted):
 
     def _head_objective(self, label: Tensor, *features: Tensor) -> Sequence[Tensor]:
         output = self.model.network.decode(*features).float()
-        return [self.meaning.disagreement(output, label, self.settings.balance)]
+        return [self.meaning.divergence(output, label, self.settings.balance)]
 
     def _whole_objective(
         self, label: Tensor, values: Tensor, pixels: Tensor, flipped: bool, *masking: Any
@@ -99,7 +99,7 @@ class Svdp(Prompted):
         view, flips = self.prompt(values, pixels), (3,) * flipped
         view = masked_view(view, *masking) if masking else view
         output = resized(self.model(view.flip(flips)).flip(flips), label.shape)
-        return [self.meaning.disagreement(output, label, self.settings.balance)]
+        return [self.meaning.divergence(output, label, self.settings.balance)]
 
     def _view(self, example: Example) -> tuple:
         """Return how the student sees a keyframe: partly hidden, so that it must use context."""

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dense_tta_ros.errors import InputError
 
 ATTENTION = "dense_tta"
+MAX_SCORES = 2_700_000  # of one head, where they have to be kept for a backward pass
 
 
 def import_transformers() -> Any:
@@ -50,9 +51,6 @@ def from_pretrained(class_name: str, folder: Path, **options: Any) -> Any:
     return network.float().eval()
 
 
-MAX_SCORES = 2_700_000  # of one head, where they have to be kept for a backward pass
-
-
 def attention(
     module: nn.Module,
     query: Tensor,
@@ -65,11 +63,13 @@ def attention(
     """Map (B, heads, L, C) to (B, L, heads, C).
 
     torch's fused kernel is no faster in bf16 than in fp32 on AVX-512, and two matrix products are.
+    In a trace, one head at a time keeps the scores small.
     """
     fits = not query.requires_grad or query.shape[2] * key.shape[2] <= MAX_SCORES
-    if query.is_cpu and query.dtype == torch.bfloat16 and attention_mask is None and fits:
+    by_head = torch.jit.is_tracing() or (query.is_cpu and query.dtype == torch.bfloat16 and fits)
+    if by_head and attention_mask is None:
         query = query * (scaling or query.shape[3] ** -0.5)
         heads = zip(query.unbind(1), key.unbind(1), value.unbind(1), strict=True)
-        return torch.stack([(q @ k.mT).softmax(-1) @ v for q, k, v in heads], 2), None
+        return torch.stack([(q @ k.transpose(1, 2)).softmax(-1) @ v for q, k, v in heads], 2), None
     attended = F.scaled_dot_product_attention(query, key, value, attention_mask, scale=scaling)
     return attended.transpose(1, 2).contiguous(), None

@@ -61,7 +61,15 @@ class Segmentation:
         classes = label.max(1).indices
         counts = _by_class(torch.ones_like(label[:, 0]), classes, label.shape[1])
         weight = (counts / classes.numel() + RAREST_SHARE) ** -balance
-        return F.cross_entropy(output, classes, weight)  # Eq. 6
+        return F.cross_entropy(output, classes, weight)
+
+    @staticmethod
+    def divergence(output: Tensor, label: Tensor, balance: float) -> Tensor:
+        """Do the same against the teacher's probabilities, rather than its best class."""
+        belief = label.softmax(1)
+        shares = belief.mean((0, 2, 3))
+        weight = (shares + RAREST_SHARE) ** -balance
+        return F.cross_entropy(output, belief, weight / (weight * shares).sum())
 
     @staticmethod
     def drift(output: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
@@ -116,6 +124,8 @@ class MonocularDepth:
         surface = (label[:, 2:] > 0).float()
         support = F.binary_cross_entropy_with_logits(output[:, 2:], surface)
         return ((output - label)[:, :1].abs() * surface).mean() + SUPPORT_WEIGHT * support
+
+    divergence = disagreement
 
     @staticmethod
     def drift(output: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
