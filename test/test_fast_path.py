@@ -110,11 +110,13 @@ def test_changed_code_with_the_same_weights_gets_no_stale_graph(own, drive):
     [
         f"{PLAIN} if rgb.mean() > 0.2 else -{PLAIN}",
         "super().forward(30 * torch.from_numpy(rgb.numpy().copy()))",
+        f"{PLAIN}.mT.mT.cummax(2).values",
     ],
-    ids=["a branch on the image", "a detour through NumPy"],
+    ids=["a branch on the image", "a detour through NumPy", "an unknown operation"],
 )
-def test_a_model_that_a_trace_would_get_wrong_stays_in_torch(own, drive, caplog, expression):
+def test_a_model_that_a_trace_would_get_wrong_stays_in_torch(own, drive, caplog, capfd, expression):
     ours = own(expression)
+    assert not capfd.readouterr().out
     assert "stays in torch, as it does not convert" in caplog.text
     assert agreement(ours, own(expression, precision="fp32"), drive[4].frame) > 0.98
 

@@ -108,7 +108,9 @@ def test_lidar_teaches_the_depth_node(start, drive):
     near, stamps = (sample.truth_m > 0) & (sample.truth_m < 50), itertools.count(10**9, 10**8)
 
     def scale():
-        answer = robot.ask(replace(wrong, stamp_ns=next(stamps)))["depth/image"]
+        stamp_ns = next(stamps)  # a camera that repeated one image would count as stuck
+        image = np.roll(wrong.image, stamp_ns // 10**8 % 2 * 9, 1)
+        answer = robot.ask(replace(wrong, image=image, stamp_ns=stamp_ns))["depth/image"]
         return np.nanmedian(pixels(answer)[near] / sample.truth_m[near])
 
     robot.until(lambda: abs(scale() - 1) < 0.05)

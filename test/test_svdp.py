@@ -233,7 +233,7 @@ def test_the_teachers_views_the_dropout_and_the_prompts_gradient_are_the_learner
     assert [each.shape[:2] for each in answered] == [(1, 14 * 37), (1, 19)]
     with outputs_of([learning.embeddings.patch_embeddings]) as taught:
         engine.guard._probe.teacher_output(answer.evidence, engine.guard.source)
-    assert [each.shape[1] for each in taught] == [22 * 56] * 2
+    assert [each.shape[1] for each in taught] == [22 * 56]
 
 
 def test_the_live_form_learns_its_prompt(svdp, frames):

@@ -186,7 +186,7 @@ def _checked_precision(settings: Settings, model: CameraModel, device: torch.dev
         return half
     with in_precision(device, half):
         output = model(values)
-    return half if model.is_close(output, expected) else torch.float32
+    return half if model.meaning.is_close(output, expected) else torch.float32
 
 
 def _leaves_backbone(method: Method, model: CameraModel) -> bool:

@@ -1,7 +1,8 @@
 """A frozen backbone on a CPU: compiled and quantised where that holds, and otherwise in torch."""
 
+import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -67,6 +68,7 @@ class CompiledBackbone:
     @torch.no_grad()
     def _build(self, shape: Any) -> None:
         network, first = self._network, len(self._sessions) == 1
+        counts = {self._threads, 1 if self._cores else self._threads}
         if self._cores:
             use_threads(1)
         try:
@@ -74,10 +76,13 @@ class CompiledBackbone:
             expected = network.encode(values)
             # Other people's code may change while their weights do not.
             cached = self._cached(shape, *([] if network.static else [fingerprint(expected)]))
-            precision, graph = cached.read() or self._converted(values, expected, cached)
-            counts = {self._threads, 1 if self._cores else self._threads}
-            sessions = {count: Session(graph, count, not self._cores) for count in counts}
-            self._check(sessions[self._threads], values, expected)
+            for precision, graph in itertools.chain(cached.read(), self._converted(values)):
+                sessions = {count: Session(graph, count, not self._cores) for count in counts}
+                if self._holds(sessions[self._threads], values, expected):
+                    cached.write(precision, graph)
+                    break
+            else:
+                raise RuntimeError("its output differs from torch's")
         except Exception as error:  # the exporter and the runtime each have types of their own
             self.precision, cause = "", str(error).strip().partition("\n")[0]
             self._log.warning(f"the backbone stays in torch, as it does not convert: {cause}")
@@ -86,30 +91,19 @@ class CompiledBackbone:
                 self._log.info(f"the frozen backbone runs in ONNX Runtime, in {precision}")
             self._sessions[shape], self.precision = sessions, precision
 
-    def _converted(
-        self, values: Tensor, expected: Sequence[Tensor], cached: CachedGraph
-    ) -> tuple[str, bytes]:
-        """Trace on one input and check on another, to catch what a trace takes for a constant."""
+    def _converted(self, values: Tensor) -> Iterator[tuple[str, bytes]]:
+        """Trace on another input than the check's, to catch what a trace takes for a constant."""
         network = self._network
         traced = network.embed(values.flip(2) / 2)
         graph = onnx_graphs.exported(network, network.backbone, traced, network.any_size)
-        precision, chosen = "fp32", graph
-        if (small := onnx_graphs.quantised(graph, network.sensitive_products)) and self._holds(
-            Session(small, 1), values, expected
-        ):
-            precision, chosen = "int8", small
-        else:
-            self._check(Session(graph, 1), values, expected)
-        cached.write(precision, chosen)
-        return precision, chosen
+        if small := onnx_graphs.quantised(graph, network.sensitive_products):
+            yield "int8", small
+        yield "fp32", graph
 
     def _holds(self, backbone: Backbone, values: Tensor, expected: Sequence[Tensor]) -> bool:
         network, features = self._network, self._network.encode(values, backbone)
         if network.any_size:  # it may serve several heads
             error = (features[0] - expected[0]).norm() / expected[0].norm()
             return bool(error < MAX_FEATURE_ERROR)
-        return self._model.is_close(network.decode(*features), network.decode(*expected))
-
-    def _check(self, backbone: Backbone, values: Tensor, expected: Sequence[Tensor]) -> None:
-        if not self._holds(backbone, values, expected):
-            raise RuntimeError("its output differs from torch's")
+        outputs = network.decode(*features), network.decode(*expected)
+        return features[0].shape == expected[0].shape and self._model.meaning.is_close(*outputs)

@@ -8,7 +8,7 @@ import os
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,8 @@ class _Part(nn.Module):
         self.owner, self.run = owner, run
 
     def forward(self, values: Tensor) -> Tensor:
+        # The exporter has just turned it on, and would print the whole graph if it failed.
+        torch._C._jit_set_onnx_log_enabled(False)
         return self.run(values)
 
 
@@ -135,23 +137,26 @@ class CachedGraph:
         versions = (__version__, torch.__version__, _runtime().__version__)
         name = hashlib.sha256(repr((origin, versions)).encode()).hexdigest()[:32]
         self._path = cache_folder() / "compiled" / name
+        self._graph: bytes | None = None  # as it was read
 
     @property
     def exists(self) -> bool:
         return os.access(self._path, os.R_OK)
 
-    def read(self) -> tuple[str, bytes] | None:
-        """Return its precision and the graph, or None if it is absent or damaged."""
-        try:
+    def read(self) -> Iterator[tuple[str, bytes]]:
+        """Yield its precision and the graph, unless it is absent or damaged."""
+        with suppress(OSError, ValueError):
             precision, checksum, graph = self._path.read_bytes().split(b" ", 2)
-        except (OSError, ValueError):
-            return None
-        with suppress(OSError):
-            self._path.touch()
-        return (precision.decode(errors="replace"), graph) if checksum == _checksum(graph) else None
+            if checksum == _checksum(graph):
+                self._graph = graph
+                yield precision.decode(), graph
 
     def write(self, precision: str, graph: bytes) -> None:
         """Keep it, in place of those that have gone unused for longest if there is no room."""
+        if graph is self._graph:
+            with suppress(OSError):
+                self._path.touch()
+            return
         try:
             replace_whole(self._path, b" ".join([precision.encode(), _checksum(graph), graph]))
             size = 0

@@ -135,7 +135,7 @@ class SvdpSettings(Group):
         "does on a model with no separate head. Only head leaves the backbone frozen and compiled.",
     )
     keyframe_period: int = Field(
-        default=4,
+        default=2,
         ge=1,
         le=1000,
         description="With no range data, one in so many of the frames that reach the learner "
@@ -170,7 +170,7 @@ class GuardSettings(Group):
         default=True, description="Validate new weights before they answer, and undo harm."
     )
     min_gain: float = Field(
-        default=0.02,
+        default=0.03,
         ge=0.001,
         le=0.5,
         description="Adapted weights answer only while their error on withheld points is under "

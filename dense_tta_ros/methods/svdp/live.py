@@ -26,11 +26,11 @@ from dense_tta_ros.models.points import at_targets, target_depths
 from dense_tta_ros.runtime.flat import Weights
 from dense_tta_ros.settings.methods import SvdpSettings
 
-# At another scale, the metres of a depth model drift.
-VIEWS = {Segmentation: (FLIPPED, (1.4, False)), MonocularDepth: (PLAIN, FLIPPED)}
+# One view of many frames teaches more than many of one. At another scale, metres drift.
+VIEWS = {Segmentation: ((1.3, True),), MonocularDepth: (PLAIN, FLIPPED)}
 MASKINGS = {Segmentation: Masking(0.7, 65, 0.3), MonocularDepth: Masking(1, 400, 0.2)}
 PLACEMENT_GRID = (36, 64)
-PROMPT_PERIOD = 4  # keyframes between two steps through a frozen backbone
+PROMPT_PERIOD = 8  # keyframes between two steps through a frozen backbone
 KEPT_FRAMES, KEPT_BYTES = 8, 80 << 20
 RECALLED_FRAMES = 2  # between two steps of the head on the newest
 SCALE_DECAY = 0.5
@@ -47,7 +47,7 @@ class Svdp(Prompted):
     ) -> None:
         super().__init__(model, settings, seed)
         self.register_buffer("placement", torch.zeros(PLACEMENT_GRID))
-        views = (PLAIN, FLIPPED) if enlarged else VIEWS[self.meaning]
+        views = (FLIPPED,) if enlarged else VIEWS[self.meaning]
         self.teacher_views = ALL_VIEWS if settings.ensemble else views
         self.min_shift = 0 if enlarged else settings.min_shift
         self._takes_points = self.meaning is MonocularDepth and bool(settings.lidar_lr)

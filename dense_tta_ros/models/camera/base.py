@@ -93,11 +93,6 @@ class CameraModel(nn.Module):
         head = {x for layer in layers for x in layer.state_dict(keep_vars=True).values()}
         return [x for x in self.state_dict(keep_vars=True).values() if x not in head]
 
-    def is_close(self, output: Tensor, expected: Tensor) -> bool:
-        """Whether an output in a lower precision can stand for the one in fp32."""
-        same_size = output.shape == expected.shape
-        return same_size and bool(self.meaning.drift(output, expected)[0] <= self.meaning.ROUNDING)
-
     def store_fixed_weights(self, precision: torch.dtype) -> None:
         """Convert the backbone's matrices once, rather than in every pass."""
         for name, layer in self.network.named_modules() if self.network.static else ():

@@ -24,7 +24,11 @@ MAX_LOGIT_PIXELS = 4_200_000  # at 76 bytes each. Larger images have their label
 class Segmentation:
     """The logits of the 19 classes."""
 
-    ROUNDING = 0.02  # the drift that a lower precision may cause
+    @staticmethod
+    def is_close(output: Tensor, expected: Tensor) -> bool:
+        """Whether an output in a lower precision can stand for the one in fp32."""
+        agreement = (output.argmax(1) == expected.argmax(1)).float().mean()
+        return bool(agreement > 0.9 and Segmentation.drift(output, expected)[0] < 0.02)
 
     @staticmethod
     def check(output: Tensor) -> None:
@@ -92,7 +96,9 @@ class Segmentation:
 class MonocularDepth:
     """Log metres, the log of their expected error, and a logit that is positive on a surface."""
 
-    ROUNDING = 0.03
+    @staticmethod
+    def is_close(output: Tensor, expected: Tensor) -> bool:
+        return bool(MonocularDepth.drift(output, expected)[0] < 0.03)
 
     @staticmethod
     def check(output: Tensor) -> None:
