@@ -92,7 +92,3 @@ def parse_tasks(text: str) -> list[Task]:
 
 def task_list(tasks: list[Task]) -> str:
     return ",".join(task.name for task in tasks)
-
-
-def share_a_backbone(tasks: list[Task]) -> bool:
-    return sum(not task.needs_ranges for task in tasks) > 1

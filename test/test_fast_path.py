@@ -214,7 +214,7 @@ def test_tasks_that_cannot_keep_up_still_answer_the_same_frames(drive, passes):
         for each in hosted(live=True, method="frozen")
     ]
     try:
-        for index in range(150):
+        for index in range(1, 150):
             frame = replace(
                 drive[0].frame, image=np.roll(drive[0].frame.image, index, 1), stamp_ns=index
             )

@@ -15,10 +15,12 @@ from dense_tta_ros.benchmark.metrics import depth_errors
 from dense_tta_ros.data.frames import read_samples
 from dense_tta_ros.data.readers import open_source
 from dense_tta_ros.engine.engine import Engine
+from dense_tta_ros.engine.host import Host
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.models.completion.checkpoint import load_checkpoint, save_checkpoint
 from dense_tta_ros.models.files import PACKAGED, read_tensors
 from dense_tta_ros.settings import SensorSettings, load_settings
+from dense_tta_ros.tasks import DEPTH, SEGMENTATION
 
 CAMERA = {"input_size": "288x112", "svdp.min_shift": 0, "svdp.keyframe_period": 1}
 SAVING_FOREVER = """
@@ -147,6 +149,26 @@ def test_a_state_brings_the_packaged_head_that_it_was_learnt_on(drive, tmp_path,
     restored.restore(tmp_path / "state")
     assert "was learnt with depth.safetensors" in caplog.text
     np.testing.assert_array_equal(*(x.predict(drive[1].frame).depth_m for x in (taught, restored)))
+
+
+def test_a_state_keeps_its_own_input_beside_another_task(drive, tmp_path):
+    taught, host = engine(task="depth"), Host([DEPTH, SEGMENTATION])
+    teach(taught, drive, (0, 1))
+    taught.save(tmp_path / "state")
+    restored = Engine(taught.settings, host)
+    restored.restore(tmp_path / "state")
+    np.testing.assert_array_equal(*(x.predict(drive[0].frame).depth_m for x in (taught, restored)))
+
+
+def test_what_lidar_taught_with_the_guard_off_outlasts_a_frame_without_it(drive, tmp_path):
+    taught = engine(task="depth", **CAMERA, **{"guard.enabled": False}, lr_scale=0.1)
+    teach(taught, drive, (0, 1))
+    taught.save(tmp_path / "state")
+    restored = engine(task="depth", **CAMERA, **{"guard.max_drift": 1})
+    restored.restore(tmp_path / "state")
+    restored.step(drive[0].frame.without_ranges())
+    restored.step(drive[1].frame)
+    assert torch.equal(restored.memory[0].validated, taught.memory[0].active)
 
 
 @pytest.mark.parametrize("quality", ["full", "fast"])

@@ -33,7 +33,7 @@ def run(options: Namespace) -> None:
         raise InputError("name the tasks with --tasks, not with --set")
     named = by_task(tasks, options.method, options.model)
     given |= {key: x for key, x in named.items() if key.partition(".")[2] not in given}
-    chosen, host = [hosted_settings(task, tasks, given) for task in tasks], Host(tasks)
+    chosen, host = [hosted_settings(task, tasks, given) for task in tasks], Host(tasks, given=given)
     for task in tasks:
         source.check_inputs(task)
     engines, times_s = [Engine(each, host) for each in chosen], [time.perf_counter()]

@@ -53,7 +53,10 @@ CAPR_FORMS = {"capr": Capr, "capr-paper": CaprPaper}
 
 
 class Parts(NamedTuple):
-    """`stream` is a camera model's, and `quality` the size that it sees."""
+    """`stream` is a camera model's, and `quality` the size that it sees.
+
+    `resized` says that its input is not the one that `quality=full` gives the task by itself.
+    """
 
     predictor: Probe | Interpolator
     guard: Guard | None = None
@@ -61,6 +64,7 @@ class Parts(NamedTuple):
     weights_hash: str = ""
     stream: CameraStream | None = None
     quality: str = "full"
+    resized: bool = False
 
 
 def assemble(settings: Settings, device: torch.device, host: Host, log: Any) -> Parts:
@@ -113,13 +117,13 @@ def _camera(settings: Settings, device: torch.device, host: Host, log: Any) -> P
     }
     method, replica = _method(settings, model, makers, device, precision)
 
-    frozen = _leaves_backbone(method, model)
+    frozen, own_range = _leaves_backbone(method, model), model.pixel_range
     watched = bool(method.min_shift or (method.stream_statistics and blended_layers(network)))
     haze = HazeStatistics(device, method.dehaze) if method.dehaze or watched else None
     if frozen:
         pacer = Pacer(log) if paced and network.any_size and not settings.input_size else None
         stream = _shared_stream(
-            settings, model, CameraStream(model, device, haze, None, pacer), host, log
+            settings, CameraStream(model, device, haze, None, pacer), precision, host, log
         )
     else:
         stream = CameraStream(model, device, haze)
@@ -131,14 +135,15 @@ def _camera(settings: Settings, device: torch.device, host: Host, log: Any) -> P
     if teacher:
         teacher.to(device).network.share_backbone(network)
 
-    answering = replica(0)
+    shrunk = network.any_size and settings.quality == "fast" and not settings.input_size
+    resized, answering = shrunk or model.pixel_range != own_range, replica(0)
     blended = answering.method.model.network, method.stream_statistics, device
     statistics = BlendedStatistics(*blended) if watched else None
     predictor = CameraPredictor(answering, stream, frozen, statistics)
     guard = _guard(
         settings, replica, lambda each: CameraPredictor(each, stream, frozen, None, teacher)
     )
-    return Parts(predictor, guard, precision, weights_hash, stream, settings.quality)
+    return Parts(predictor, guard, precision, weights_hash, stream, settings.quality, resized)
 
 
 def _method(
@@ -184,8 +189,11 @@ def _checked_precision(settings: Settings, model: CameraModel, device: torch.dev
         return PRECISIONS[settings.precision]
     if (half := half_precision(device)) == torch.float32:
         return half
-    with in_precision(device, half):
-        output = model(values)
+    try:
+        with in_precision(device, half):
+            output = model(values)
+    except RuntimeError:  # an operation has no kernel for it
+        return torch.float32
     return half if model.meaning.is_close(output, expected) else torch.float32
 
 
@@ -196,14 +204,15 @@ def _leaves_backbone(method: Method, model: CameraModel) -> bool:
 
 
 def _shared_stream(
-    settings: Settings, model: CameraModel, own: CameraStream, host: Host, log: Any
+    settings: Settings, own: CameraStream, precision: torch.dtype, host: Host, log: Any
 ) -> CameraStream:
     """Return another task's stream if its passes are the same as those of `own`."""
+    model = own.model
     shareable = host.shares_a_backbone and model.network.any_size
     if shareable:
         model.pixel_range = None  # segmentation's size
     identity = fingerprint(model.backbone_weights())
-    key = (identity, settings.precision, *own.behaviour)
+    key = (identity, settings.precision, precision, *own.behaviour)
     if shareable and (found := host.streams.get(key)):
         model.network.share_backbone(found.model.network)
         log.info("one backbone pass an image serves depth and segmentation")
@@ -213,7 +222,7 @@ def _shared_stream(
     host.streams[key] = own
     if own.device.type == "cpu" and settings.precision == "auto":
         if onnx_graphs.is_installed():
-            threads = min(host.cores.count, host.threads(settings) * (2 if shareable else 1))
+            threads = host.threads(settings, tasks=2 if shareable else 1)
             cores = host.cores if host.live else None
             own.backbone = CompiledBackbone(model, identity, threads, cores, log)
         else:

@@ -19,6 +19,7 @@ from dense_tta_ros.frame import DepthPrediction, Frame, Prediction
 from dense_tta_ros.guard.domains import Memory
 from dense_tta_ros.guard.guard import Choice, Guard
 from dense_tta_ros.guard.rules import bound_factor, calibrated
+from dense_tta_ros.methods.svdp.base import PROMPT
 from dense_tta_ros.models.files import packaged_file, packaged_files
 from dense_tta_ros.runtime.devices import PRECISIONS, choose_device, finish_work, on_stream
 from dense_tta_ros.runtime.graphs import free_memory
@@ -142,8 +143,14 @@ class Engine:
                 raise refusal from None
             parts, memory = found
             self._adopt(parts)
+        guard = self.require_guard()
+        sets = (guard.learner.flat.split(each.validated) for each in memory)
+        if self.host.shares_a_backbone and any(x.get(PROMPT, torch.zeros(0)).any() for x in sets):
+            self._log.warning(
+                f"{path} holds a prompt, so this task gets a backbone pass of its own"
+            )
         with self._changing:
-            self.memory = self.require_guard().admitted(memory)
+            self.memory = guard.admitted(memory)
 
     def _read(self, path: Path | str, parts: Parts) -> Memory:
         with on_stream(self._learn_stream):
@@ -167,7 +174,7 @@ class Engine:
     def _alternatives(self) -> Iterator[Settings]:
         """Yield the settings that may have written a state where these now stand."""
         settings, task = self.settings, self.settings.spec
-        models: list[dict[str, str]] = [{}] if settings.model else []
+        models: list[dict[str, str]] = [{"quality": "full"}] if settings.model else []
         for file in () if settings.model else packaged_files(task):
             quality = "fast" if file == packaged_file(task, "fast") else "full"
             models.append({"model": str(file), "quality": quality})
@@ -197,5 +204,5 @@ class Engine:
         return math.isfinite(prediction.depth_m.max() + bound_m)
 
     def _state_file(self, path: Path | str, parts: Parts) -> StateFile:
-        learner = (parts.guard or self.require_guard()).learner
-        return StateFile(Path(path).expanduser(), parts.weights_hash, learner.flat, learner.source)
+        file, learner = Path(path).expanduser(), (parts.guard or self.require_guard()).learner
+        return StateFile(file, parts.weights_hash, learner.flat, learner.source, parts.resized)

@@ -3,29 +3,34 @@
 import copy
 import logging
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
 from dense_tta_ros.inference.stream import CameraStream
 from dense_tta_ros.runtime.cores import Cores
 from dense_tta_ros.settings import Settings
-from dense_tta_ros.tasks import Task, share_a_backbone
+from dense_tta_ros.settings.tasks import share_a_backbone
+from dense_tta_ros.tasks import Task
 
 LOG: Any = logging.getLogger("dense_tta_ros")
 
 
 class Host:
-    """`tasks` are those that run side by side. `live` engines answer a stream as it comes.
+    """`tasks` are those that run side by side, with the settings `given`.
+
+    `live` engines answer a stream as it comes.
 
     Attributes:
         streams: by all that decides their passes.
         turn: held by an engine that is being built, or that steps in lockstep.
     """
 
-    def __init__(self, tasks: Sequence[Task] = (), live: bool = False) -> None:
+    def __init__(
+        self, tasks: Sequence[Task] = (), live: bool = False, given: Mapping[str, Any] | None = None
+    ) -> None:
         self.tasks, self.live, self.cores = list(tasks), live, Cores()
-        self.shares_a_backbone = share_a_backbone(self.tasks)
+        self.shares_a_backbone = share_a_backbone(self.tasks, given or {})
         self.streams: WeakValueDictionary[Hashable, CameraStream] = WeakValueDictionary()
         self.turn = threading.RLock()
 
@@ -35,7 +40,8 @@ class Host:
         other.shares_a_backbone, other.streams = False, WeakValueDictionary()
         return other
 
-    def threads(self, settings: Settings) -> int:
-        """Return how many an engine answers with."""
+    def threads(self, settings: Settings, tasks: int = 1) -> int:
+        """Return how many an engine answers with, on work that serves so many tasks."""
         sharing = max(1, len(self.tasks)) if self.live else 1
-        return max(1, self.cores.count // sharing // (1 if settings.cpu_use == "all" else 2))
+        share = min(self.cores.count, self.cores.count * tasks // sharing)
+        return max(1, share // (1 if settings.cpu_use == "all" else 2))

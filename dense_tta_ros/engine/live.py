@@ -126,10 +126,11 @@ class LiveEngine(Generic[C]):
 
     def _has_a_pass(self, capture: C) -> bool:
         """Tasks that each took their own newest frame would never share a pass."""
-        if not (self._engine.host.shares_a_backbone and (stream := self._engine.parts.stream)):
+        stream, user = self._engine.parts.stream, self._engine.parts.predictor
+        begun = stream.newest if stream and self._engine.host.shares_a_backbone else None
+        if begun is None or id(user) in begun.users:
             return False
-        begun = stream.newest
-        return bool(begun and len(begun.users) == 1 and begun.frame.stamp_ns == capture.stamp_ns)
+        return begun.frame.stamp_ns == capture.stamp_ns != 0
 
     def _learn(self) -> None:
         engine = self._engine

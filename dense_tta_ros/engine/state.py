@@ -46,9 +46,13 @@ def _lasting_keys(source: Weights) -> dict[str, str]:
 
 
 class StateFile:
-    """Reads and writes the memory of one model, whose fingerprint is `model`."""
+    """Reads and writes the memory of one model, whose fingerprint is `model`.
 
-    def __init__(self, path: Path, model: str, flat: Flat, source: Tensor) -> None:
+    `resized` is as in `Parts`.
+    """
+
+    def __init__(self, path: Path, model: str, flat: Flat, source: Tensor, resized: bool) -> None:
+        self._resized = resized
         self._path, self._model, self._flat, self._source = path, model, flat, source
         self._keys = _lasting_keys(flat.split(source.cpu()))
 
@@ -76,10 +80,11 @@ class StateFile:
         ]
         domains = json.dumps(described)
         metadata = {"format": FORMAT, "version": VERSION, "model": self._model, "domains": domains}
+        metadata |= {"resized": "true"} if self._resized else {}
         write_tensors(self._path, tensors, metadata | {"checksum": _checksum(domains, tensors)})
 
     def read(self) -> Memory:
-        sets, described = self._checked()
+        sets, described = self._checked(same_input=self._resized)
         vectors = {0: self._source} | {
             number: self._flat.join({name: tensors[key] for name, key in self._keys.items()})
             for number, tensors in sets.items()
@@ -95,7 +100,7 @@ class StateFile:
 
         return [*map(domain, described)]
 
-    def _checked(self) -> tuple[dict[int, Weights], list[dict[str, Any]]]:
+    def _checked(self, same_input: bool = False) -> tuple[dict[int, Weights], list[dict[str, Any]]]:
         """Return the file's sets of weights by number, and its domains."""
         try:
             tensors, metadata = read_tensors(self._path)
@@ -109,6 +114,8 @@ class StateFile:
             raise self._refusal("is damaged (its checksum is wrong)")
         if metadata.get("model") != self._model:
             raise self._refusal("was learnt on another model", WrongWeightsError)
+        if same_input and "resized" not in metadata:
+            raise self._refusal("was learnt at full size", WrongWeightsError)
         source = {self._keys[x]: y for x, y in self._flat.split(self._source).items()}
         sets: dict[int, Weights] = defaultdict(lambda: {x: source[x] for x in ADDED if x in source})
         for name, each in tensors.items():

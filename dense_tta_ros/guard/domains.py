@@ -96,6 +96,7 @@ def entered(
         safe = found.fallback if carries_over else source
         domain = Domain(found.camera, found.traits, start, safe, safe, share=safe is not source)
         domain = replace(domain, ranged=found.ranged, rate_factor=found.rate_factor)
+        domain = replace(domain, pending=found.pending * (safe is not source))
     frames = domain.frames + 1
     traits = domain.traits + (signature.traits - domain.traits) / min(frames, TRAIT_FRAMES)
     room = min(MAX_DOMAINS - 1, MAX_BYTES // (3 * source.nbytes))

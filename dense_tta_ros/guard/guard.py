@@ -13,7 +13,7 @@ from dense_tta_ros.frame import Frame
 from dense_tta_ros.guard import rules
 from dense_tta_ros.guard.domains import Domain, Memory, Record, entered, nearest
 from dense_tta_ros.guard.signature import Repetition, Signature, Stillness, signature_of
-from dense_tta_ros.guard.validation import Probe, on_image, on_points
+from dense_tta_ros.guard.validation import Drift, Probe, on_image, on_points
 from dense_tta_ros.inference.camera import CameraPredictor
 from dense_tta_ros.methods.learner import Learner
 from dense_tta_ros.methods.method import Example
@@ -101,7 +101,7 @@ class Guard:
         last, method = self._last_answered, self.learner.method
         signature = last[1] if last and last[0] is frame else self._signature(frame)
         found, belongs = nearest(memory, signature)
-        if not (learning or (found and belongs and found.pending)):
+        if not (learning or (found and found.pending and (belongs or self._carries_over))):
             return memory, False
         targets_m = self._targets(frame, signature)
         ranged = has_targets(targets_m)
@@ -129,15 +129,14 @@ class Guard:
         held_out, example = examples
         ranged = held_out.targets is not None
         if domain.pending and not ranged:
-            self.activity = "validating restored weights"
-            return self._judged_on_image(domain, held_out), False
+            return self._readmitted(domain, held_out, learning), False
         if learning and self.learner.method.needs_teacher(ranged):
-            teacher = cast(CameraPredictor, self._probe).teacher_output(example, self.source)
+            teacher = self._camera.teacher_output(example, self.source)
             held_out, example = (replace(each, teacher=teacher) for each in examples)
         if ranged and (self._enabled or self.learner.method.built_in):
             domain = self._judged_on_points(domain, held_out)
         elif self._enabled:
-            domain = self._judged_on_image(domain, held_out)
+            domain = self._judged_on_drift(domain, self._drift(domain, held_out))
 
         stepped = learning and self.learner.learn(
             example, domain.rate_factor * self.settings.lr_scale
@@ -166,16 +165,32 @@ class Guard:
         won = rules.has_won(domain.record, self.settings.guard.min_gain)
         return self._passed(replace(domain, fallback=weights if won else self.source), won)
 
-    def _judged_on_image(self, domain: Domain, example: Example) -> Domain:
-        probe = cast(CameraPredictor, self._probe)
-        result = on_image(probe, example, self.learner.average, domain.fallback)
+    def _readmitted(self, domain: Domain, example: Example, learning: bool) -> Domain:
+        """Restored weights pass if they are near the fallback's answer, or the teacher's."""
+        if self.learner.average is domain.fallback is not self.source and not learning:
+            return domain  # only points can say more of them
+        self.activity, result = "validating restored weights", self._drift(domain, example)
+        far = rules.fault_in_drift(result, self.settings.guard.max_drift)
+        if far and self.learner.method.needs_teacher(False):
+            teacher = self._camera.teacher_output(example, self.source)
+            result = self._drift(domain, replace(example, teacher=teacher))
+        return self._judged_on_drift(domain, result)
+
+    @property
+    def _camera(self) -> CameraPredictor:
+        return cast(CameraPredictor, self._probe)
+
+    def _drift(self, domain: Domain, example: Example) -> Drift:
+        return on_image(self._camera, example, self.learner.average, domain.fallback)
+
+    def _judged_on_drift(self, domain: Domain, result: Drift) -> Domain:
         if fault := rules.fault_in_drift(result, self.settings.guard.max_drift):
             if domain.pending > 1:  # hours of learning are not lost to one odd frame
                 return replace(domain, pending=domain.pending - 1)
             return replace(self._rolled_back(domain, fault), pending=0)
         if result.gain is not None:
             domain = replace(domain, record=rules.recorded(domain.record, result))
-        won = result.gain is None or domain.record.gain > 0
+        won = not domain.record.validations or domain.record.gain > 0
         return self._passed(replace(domain, pending=0), won)
 
     def _passed(self, domain: Domain, won: bool) -> Domain:
@@ -240,8 +255,9 @@ class Guard:
         return domain, others
 
     def _switched(self, domain: Domain) -> Domain:
-        """Range data has come or gone. Each kind of learning starts from the fallback."""
+        """Range data has come or gone. What only the other kind has validated answers no more."""
         if self._enabled and not domain.pending:
             record = Record() if domain.fallback is self.source else domain.record
-            domain = replace(self._at_fallback(domain), validated=domain.fallback, record=record)
+            start = domain.fallback if domain.ranged else domain.validated  # points will judge it
+            domain = replace(self._at_fallback(domain), validated=start, record=record)
         return replace(domain, ranged=False)

@@ -6,7 +6,7 @@ from typing import Any
 from dense_tta_ros.errors import InputError
 from dense_tta_ros.settings import Settings, load_settings
 from dense_tta_ros.settings.methods import why_not
-from dense_tta_ros.tasks import TASKS, Task, share_a_backbone
+from dense_tta_ros.tasks import TASKS, Task
 from dense_tta_ros.user_input import words
 
 # A shared pass is segmentation's, haze correction included. It gets no prompt, because one that a
@@ -16,14 +16,22 @@ SHARED_PASS = {"svdp.prompt_lr": 0.0, "svdp.dehaze": True}
 
 def hosted_settings(task: Task, tasks: list[Task], given: Mapping[str, Any]) -> Settings:
     """Return the settings of one of the `tasks` of a process. A key `TASK.KEY` is for one alone."""
-    common = {key: x for key, x in given.items() if key.partition(".")[0] not in TASKS}
-    own = {x.partition(".")[2]: y for x, y in given.items() if x.startswith(f"{task.name}.")}
-    chosen = common | own | {"task": task.name}
-    settings = load_settings(chosen)
-    ours = not settings.model or settings.model.endswith((".safetensors", ":dinov2"))
-    if share_a_backbone(tasks) and settings.method == "svdp" and ours:
+    settings = load_settings(chosen := _own(task, given))
+    if share_a_backbone(tasks, given) and settings.method == "svdp":
         return load_settings(SHARED_PASS | chosen)
     return settings
+
+
+def share_a_backbone(tasks: list[Task], given: Mapping[str, Any]) -> bool:
+    """Whether two of the tasks have heads on the packaged backbone."""
+    models = (str(_own(x, given).get("model", "")) for x in tasks if not x.needs_ranges)
+    return sum(not name or name.endswith((".safetensors", ":dinov2")) for name in models) > 1
+
+
+def _own(task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+    common = {key: x for key, x in given.items() if key.partition(".")[0] not in TASKS}
+    own = {x.partition(".")[2]: y for x, y in given.items() if x.startswith(f"{task.name}.")}
+    return common | own | {"task": task.name}
 
 
 def by_task(tasks: list[Task], methods: str, models: str) -> dict[str, str]:

@@ -12,6 +12,8 @@ from dense_tta_ros.models.camera.base import CameraModel
 from dense_tta_ros.runtime.flat import Weights
 from dense_tta_ros.settings.methods import SvdpSettings
 
+PROMPT = "prompt.table"
+
 
 class Prompted(Method):
     log_scale: Tensor  # of depth, from LiDAR
@@ -44,7 +46,7 @@ class Prompted(Method):
         return {x: y for x, y in named.items() if everything or y.ndim == 1 or "head" in x}
 
     def learnt_weights(self) -> Weights:
-        return self.trained() | {"prompt.table": self.prompt.table, "log_scale": self.log_scale}
+        return self.trained() | {PROMPT: self.prompt.table, "log_scale": self.log_scale}
 
     def is_restored(self, name: str) -> bool:
         return name.endswith(("weight", "bias"))
@@ -61,4 +63,4 @@ class Prompted(Method):
         """The teacher follows the student (Eq. 3), and its prompt faster when in doubt (Eq. 5)."""
         own = self.settings
         prompt_decay = (own.teacher_decay - own.prompt_updating * uncertainty.mean()).clamp(min=0)
-        return Update(own.teacher_decay, own.restore, {"prompt.table": prompt_decay})
+        return Update(own.teacher_decay, own.restore, {PROMPT: prompt_decay})

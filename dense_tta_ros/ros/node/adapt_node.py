@@ -99,6 +99,8 @@ class AdaptNode(SchemaNode, LifecycleNode):
         return self.on_cleanup(state)
 
     def close(self) -> None:
+        if self._loaded:  # first, as a learner at low priority may be slow to stop
+            self._loaded.saver.close()
         self._active.close()
         self._configured.close()
 

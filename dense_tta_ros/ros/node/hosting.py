@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rclpy.node import Node
 
 from dense_tta_ros.engine.host import Host
-from dense_tta_ros.errors import InputError
+from dense_tta_ros.errors import explained
 from dense_tta_ros.ros.node.adapt_node import EXECUTABLE, AdaptNode
 from dense_tta_ros.tasks import COMPLETION, parse_tasks
 
@@ -23,15 +23,17 @@ def hosted_nodes() -> Iterator[tuple[AdaptNode, bool]]:
     asking.destroy_node()
     named = given.get("task", COMPLETION.name)
     tasks = parse_tasks(",".join(named) if isinstance(named, list) else str(named))
-    host = Host(tasks, live=given.get("lockstep") is not True)
+    host = Host(tasks, given.get("lockstep") is not True, given)
     order, started = sorted(tasks, key=lambda task: not task.needs_ranges), False
     for task in order:
         try:
             node = AdaptNode(task, host)
-        except (InputError, OSError) as error:
+        except Exception as error:
             if given.get("required") is True or (task is order[-1] and not started):
                 raise
-            print(f"{EXECUTABLE}: going on without {task.name}: {error}", file=sys.stderr)
+            print(
+                f"{EXECUTABLE}: going on without {task.name}: {explained(error)}", file=sys.stderr
+            )
         else:
             started = True
             yield node, task is order[-1]
