@@ -58,7 +58,7 @@ class Engine:
 
     def _assemble(self, settings: Settings, alone: bool = False) -> Parts:
         host, log = (self.host.alone(), LOG) if alone else (self.host, self._log)
-        with host.turn:
+        with host.turn, host.cores.working(1):
             parts = assemble(settings, self.device, host, log)
         finish_work(self.device)
         return parts

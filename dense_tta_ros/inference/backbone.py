@@ -17,6 +17,7 @@ from dense_tta_ros.runtime.flat import fingerprint
 from dense_tta_ros.runtime.onnx_graphs import CachedGraph, Session
 
 MAX_SHAPES = 8  # further ones run in torch
+FIRST_ANSWER_S = 2.0
 MAX_FEATURE_ERROR = 0.2  # of the norm. DINOv2 in int8 has half of it
 
 _builder = ThreadPoolExecutor(1, "compile")
@@ -39,11 +40,14 @@ class CompiledBackbone:
         self._network, self._cores, self._log = model.network, cores, log
         self._sessions: dict[object, dict[int, Session]] = {}
         self._lock, self.precision = threading.Lock(), "int8"
+        self._answered = threading.Event()
         self._sessions_for(self._network.embed(model.trial_input()))
 
     def __call__(self, embedded: Tensor) -> Tensor:
         if not (sessions := self._sessions_for(embedded)):
-            return self._network.backbone(embedded)
+            features = self._network.backbone(embedded)
+            self._answered.set()
+            return features
         if self._cores and self._cores.is_learner:
             return self._cores.at_low_priority(sessions[1], embedded)
         return sessions[self._threads](embedded)
@@ -56,9 +60,12 @@ class CompiledBackbone:
                 self._sessions[shape] = {}
         if new:
             # In a thread of its own either way, clear of the caller's autocast.
+            waits = not self._cores or (shape is None and self._cached(shape).exists)
+            if not waits:  # a first answer goes first
+                _builder.submit(self._answered.wait, FIRST_ANSWER_S)
             building = _builder.submit(self._build, shape)
             building.add_done_callback(lambda _: return_freed_memory())
-            if not self._cores or (shape is None and self._cached(shape).exists):
+            if waits:
                 building.result()
         return self._sessions.get(shape, {})
 

@@ -105,6 +105,8 @@ def mark_last_layer(model: CameraModel) -> None:
 def check_draws(model: CameraModel) -> None:
     """Mark the last layer, and check that draws pass what follows it."""
     mark_last_layer(model)
+    if model.network.static:  # it is known to end in that layer
+        return
     values = model.trial_input()
     try:
         fits = (
