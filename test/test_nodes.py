@@ -146,6 +146,10 @@ def test_each_hosted_node_has_its_own_parameters_and_outlives_one_that_cannot_st
     robot.ask(drive[0].frame)
     assert "the method frozen learns nothing" in robot.call("save").message
     robot.until(lambda: "going on without segmentation: model absent" in log.read_text())
+    assert robot.set("cloud_max_error_m", 1.0).successful
+    assert all(map(robot.transition, ("deactivate", "cleanup", "configure", "activate")))
+    answers = robot.ask(drive[1].frame)
+    assert answers["depth/points"].width == (pixels(answers["depth/uncertainty"]) <= 1).sum()
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])

@@ -226,7 +226,7 @@ def test_self_training_rests_near_the_source_and_between_keyframes(svdp, frames)
 def test_the_teachers_views_the_dropout_and_the_prompts_gradient_are_the_learners(drive):
     engine = Engine(load_settings({"task": "segmentation", "quality": "fast", "device": "cpu"}))
     answering = engine.parts.predictor.replica.method.model.network
-    learning = engine.guard._probe.replica.method.model.network
+    learning = engine.guard._probe._teacher.network
     assert engine.learn(drive[0].frame, engine.predict(drive[0].frame))
     with outputs_of([answering.embeddings.patch_embeddings, answering.head.output]) as answered:
         answer = engine.predict(drive[1].frame)
