@@ -269,6 +269,15 @@ def test_learning_gives_way_to_an_answer_but_never_for_good(phase, monkeypatch):
     assert 0.1 <= turn.waited_s < 5
 
 
+def test_learning_waits_after_a_late_answer_though_a_core_seems_free():
+    shared = cores.Cores()
+    with shared.learning() as turn:
+        shared.note_lateness()
+        torch.ones(3)
+    assert turn.waited_s > cores.CALM_S / 2
+    assert not shared.is_crowded()
+
+
 def test_a_learner_that_gets_through_no_frame_counts_as_starved(drive):
     answered = queue.Queue()
     live = LiveEngine(engine("completion"), lambda *_: answered.put(1), print, lambda _: None)

@@ -96,9 +96,11 @@ def _completion(settings: Settings, device: torch.device) -> Parts:
         name: partial(kind, checkpoint) for name, kind in OF_A_CHECKPOINT.items()
     }
     makers |= {name: partial(kind, checkpoint, settings.capr) for name, kind in CAPR_FORMS.items()}
-    _, replica = _method(settings, model, makers, device, precision)
+    method, replica = _method(settings, model, makers, device, precision)
     share = settings.capr.withheld_share * settings.guard.enabled
-    guard = _guard(settings, replica, lambda each: CompletionPredictor(each, share, settings.seed))
+    guard = _guard(
+        settings, method, replica, lambda each: CompletionPredictor(each, share, settings.seed)
+    )
     return Parts(CompletionPredictor(replica(0)), guard, precision, weights_hash)
 
 
@@ -141,7 +143,7 @@ def _camera(settings: Settings, device: torch.device, host: Host, log: Any) -> P
     statistics = BlendedStatistics(*blended) if watched else None
     predictor = CameraPredictor(answering, stream, frozen, statistics)
     guard = _guard(
-        settings, replica, lambda each: CameraPredictor(each, stream, frozen, None, teacher)
+        settings, method, replica, lambda each: CameraPredictor(each, stream, frozen, None, teacher)
     )
     return Parts(predictor, guard, precision, weights_hash, stream, settings.quality, resized)
 
@@ -170,11 +172,14 @@ def _method(
 
 
 def _guard(
-    settings: Settings, replica: Callable[[int], Replica], probe: Callable[[Replica], Probe]
+    settings: Settings,
+    method: Method,
+    replica: Callable[[int], Replica],
+    probe: Callable[[Replica], Probe],
 ) -> Guard | None:
-    if not (student := replica(1)).method.learns:
+    if not method.learns:
         return None
-    return Guard(Learner(student, settings.rival_lr), probe(replica(2)), settings)
+    return Guard(Learner(replica(1), settings.rival_lr), probe(replica(2)), settings)
 
 
 @torch.no_grad()

@@ -12,6 +12,7 @@ from dense_tta_ros.frame import Frame, Prediction
 from dense_tta_ros.runtime.cores import use_threads
 
 MAX_REST_S = 60.0
+LATE_S = 0.1  # for an answer whose size is chosen to take less
 HELD_CAPTURES = 6  # in case another task's pass is on one of them
 VALIDATING_SHARE = 0.5  # of the time, for restored weights while `learn_share` is 0
 DROPPED, SKIPPED = "dropped a frame", "skipped a learning step"
@@ -114,6 +115,7 @@ class LiveEngine(Generic[C]):
     def _answer(self) -> None:
         use_threads(self._cpu_threads, self._engine.settings.cpu_use == "spare")
         while capture := self._captures.take(self._has_a_pass):
+            start_s, stream = time.monotonic(), self._engine.parts.stream
             with self._cores.working(self._cpu_threads):
                 try:
                     self._on_start(capture)
@@ -123,6 +125,8 @@ class LiveEngine(Generic[C]):
                     self._frames.put((frame, prediction))
                 except Exception as error:
                     self._on_error(DROPPED, error)
+                if stream and stream.pacer and time.monotonic() - start_s > LATE_S:
+                    self._cores.note_lateness()
 
     def _has_a_pass(self, capture: C) -> bool:
         """Tasks that each took their own newest frame would never share a pass."""

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 # A learner that has waited so long gets a slice all the same, so that it never stops for good.
 MAX_WAIT_S, SLICE_S = 0.5, 0.025
+CALM_S = 0.3  # that learners wait after a late answer
 SPARE_NICENESS, LOWEST_PRIORITY = 12, 19
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ class Cores:
 
     def __init__(self) -> None:
         self.count, self._busy = torch.get_num_threads(), 0
+        self._calm_at_s = 0.0
         self._changed, self._own = threading.Condition(), threading.local()
         self._background = ThreadPoolExecutor(1, "background", os.nice, (LOWEST_PRIORITY,))
 
@@ -67,13 +69,16 @@ class Cores:
         with self.working(-self._own.turn.threads):
             return self._background.submit(run, *inputs).result()
 
-    @property
-    def crowded(self) -> bool:
-        return self._busy > self.count
+    def note_lateness(self) -> None:
+        """Take it that other programs are using the cores that seem free."""
+        self._calm_at_s = time.monotonic() + CALM_S
+
+    def is_crowded(self, more: int = 0) -> bool:
+        return self._busy + more > self.count or time.monotonic() < self._calm_at_s
 
     def wait_for_room(self, threads: int) -> bool:
         with self._changed, self.working(-threads):
-            return self._changed.wait_for(lambda: self._busy + threads <= self.count, MAX_WAIT_S)
+            return self._changed.wait_for(lambda: not self.is_crowded(threads), MAX_WAIT_S)
 
     def _take(self, threads: int) -> None:
         with self._changed:
@@ -99,7 +104,7 @@ class Turn(TorchFunctionMode):
         return tensor
 
     def _give_way(self) -> None:
-        if self._cores.crowded and (start_s := time.monotonic()) > self._free_until_s:
+        if self._cores.is_crowded() and (start_s := time.monotonic()) > self._free_until_s:
             if not self._cores.wait_for_room(self.threads):
                 self._free_until_s = time.monotonic() + SLICE_S
             self.waited_s += time.monotonic() - start_s
