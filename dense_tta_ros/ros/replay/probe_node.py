@@ -18,7 +18,7 @@ from dense_tta_ros.speed.stages import seeded_stream
 from dense_tta_ros.tasks import TASKS
 
 WARM_UP = 2
-RESEND_S = 5.0  # until the first answer: the node may not have been listening yet
+RESEND_S = 5.0  # beyond the usual: a frame is lost while the node renews a subscription
 
 
 class ProbeSettings(Group):
@@ -51,7 +51,8 @@ class ProbeNode(SchemaNode):
         self._sent_s = self._started_s = 0.0
 
     def _send(self) -> None:
-        lost = not self._latencies_ms and time.monotonic() > self._sent_s + RESEND_S
+        usual_s = max(self._latencies_ms, default=0) / 1000
+        lost = time.monotonic() > self._sent_s + 2 * usual_s + RESEND_S
         if not self._sensors["image"].get_subscription_count() or (self._awaited and not lost):
             return
         messages = next(self._stream)
